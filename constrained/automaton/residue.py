@@ -1,0 +1,77 @@
+"""Threads, back to terms: what a reply can still hold. It is printed as EBNF, and named in errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import SchemaError
+from ..grammar.ir import EMPTY, Chars, Rule, Switch, Term, Undeclared, Words, choice, sequence
+from .positions import Counted, Unlisted, Word
+from .spelling import Partial, Spelled
+from .states import STOP, Either, Inside, State
+from .walk import Thread, ahead
+
+
+class Residue:
+    def __init__(self) -> None:
+        self._rules: dict[State, Term] = {}
+
+    def of_threads(self, threads: list[Thread]) -> Term:
+        return choice(self._inside(position, rest) for position, rest, _ in threads if not rest.shadow)
+
+    def _state(self, state: State) -> Term:
+        if state.term is STOP:
+            return EMPTY
+        if type(state.term) is Either:
+            return choice(map(self._state, state.term.states))
+        if type(state.term) is Inside:
+            return self._inside(state.term.position, state.rest)
+        if state not in self._rules:
+            self._rules[state] = Rule("rest", lambda: sequence(state.term, self._state(state.rest)))
+        return self._rules[state]
+
+    def _inside(self, position: Any, rest: State) -> Term:
+        if position is STOP:
+            return EMPTY
+        if isinstance(position, Word):
+            labels = list(position.indexes())
+            return Switch(_terminal(position), lambda index: self._state(rest.after(labels[index])))
+        return Switch(_terminal(position), lambda label: self._state(rest.after(label)))
+
+
+def _terminal(position: Any) -> Any:
+    if isinstance(position, Word):
+        words = position.words
+        return Words([words.texts[index][position.depth :] for index in position.indexes()], words.escapes)
+    if isinstance(position, Unlisted):
+        return Undeclared(_terminal(position.inner), _terminal(position.declared))
+    inner, least, most = position[:3] if isinstance(position, Counted) else (position, 0, None)
+    if not isinstance(inner, Spelled):
+        raise SchemaError("EBNF can't start in the middle of an escape; end the prefix before or after it")
+    return Chars(inner.language, inner.state, inner.escapes, inner.follow, least, most)
+
+
+def expected(threads: list[Thread]) -> list[str]:
+    """In words, what could come next. Whitespace is named only if nothing else could."""
+    names = [name for position, rest, _ in ahead(threads) if not rest.shadow for name in _names(position)]
+    names = list(dict.fromkeys(names))
+    return [name for name in names if name != "whitespace"] or names
+
+
+def _names(position: Any) -> Iterator[str]:
+    if position is STOP:
+        yield "the end of the reply"
+    elif isinstance(position, Word):
+        texts = (position.words.texts[index] for index in position.indexes())
+        yield from (repr(text.decode()) for text in texts if len(text) > position.depth)
+    elif isinstance(position, Partial):
+        yield "the rest of a character or an escape"
+    elif isinstance(position, Unlisted):
+        yield "a key that the schema doesn't declare"
+    elif isinstance(position, Counted):
+        if position.most != 0:
+            bound = f"at least {position.least}" if position.least else f"at most {position.most}"
+            yield from (f"{name} ({bound} more characters)" for name in _names(position.inner))
+    elif position.edges():
+        yield position.language.description

@@ -1,0 +1,249 @@
+"""Positions in the lexemes that a Language describes: characters, spelled as bytes.
+
+A character is spelled in UTF-8, under any number of layers of JSON escapes. Between characters the
+position is a Spelled, and inside one it is a Partial, which keeps only what can still be completed:
+the hex digits of `\\u00e9` and of `\\u4e2d` pass through the same few positions.
+
+Positions know no request and no tokenizer. The process shares them, and when their edges outgrow
+the budget all are forgotten; a position that is still in use then finds its edges again.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Protocol
+
+from ..grammar.ir import ANY_BYTE, Language
+from ..limits import LIMITS
+from ..schema import charsets
+from ..schema.charsets import SHORT_ESCAPES, UNESCAPED
+
+
+class Position(Protocol):
+    """A place inside one lexeme. An end of the lexeme can always be reached from it."""
+
+    @property
+    def label(self) -> int | None:
+        """None unless the lexeme can end here."""
+
+    @property
+    def follow(self) -> bytes:
+        """The bytes that can come after the lexeme. None of its own can, if it is `spent`."""
+
+    @property
+    def spent(self) -> bool: ...
+
+    def step(self, byte: int) -> Position | None: ...
+
+    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        """Steps in bulk over bytes before which the lexeme can't be left. It may stop early."""
+
+    def edges(self) -> dict[int, Any]: ...
+
+
+Moves = tuple[tuple[int, int, Any], ...]
+
+BACKSLASH = 0x5C
+_UTF8_FORMS = ((0xC0, (0x80, 0x7FF), 1), (0xE0, (0x800, 0xFFFF), 2), (0xF0, (0x10000, 0x10FFFF), 3))
+_MULTIBYTE = (
+    rb"[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
+    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
+)
+
+
+class _Shared:
+    """Interned, with its edges found on first use."""
+
+    __slots__ = ("_edges",)
+    _edges: dict[int, Any] | None
+    spent = False
+
+    def _find_edges(self) -> dict[int, Any]:
+        raise NotImplementedError
+
+    def edges(self) -> dict[int, Any]:
+        edges = self._edges
+        if edges is None:
+            self._edges = edges = self._find_edges()
+            _POOL.charge(self, 1500 + 40 * len(edges))
+        return edges
+
+    def step(self, byte: int) -> Position | None:
+        return (self._edges or self.edges()).get(byte)
+
+
+class _Pool:
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.positions: dict[Hashable, Any] = {}
+        self._expanded: list[_Shared] = []
+        self._size = 0
+
+    def charge(self, position: _Shared, size: int) -> None:
+        self._size += size
+        if self._size > self.max_bytes:
+            expanded, self._expanded, self.positions, self._size = self._expanded, [], {}, size
+            for other in expanded:
+                other._edges = None
+        self._expanded.append(position)
+
+    def get(self, kind: Any, *key: Any) -> Any:
+        return self.positions.get(key) or self.positions.setdefault(key, kind(*key))
+
+
+_POOL = _Pool(LIMITS.position_cache_bytes)
+
+
+class Spelled(_Shared):
+    """Between two characters."""
+
+    __slots__ = ("_skip", "escapes", "follow", "label", "language", "state")
+
+    def __init__(self, language: Language, state: Hashable, escapes: int, follow: bytes) -> None:
+        self.language: Any = language
+        self.state = state
+        self.escapes = escapes
+        self.follow = follow
+        self.label = language.label(state)
+        self._edges = None
+        self._skip: Any = None
+
+    def _find_edges(self) -> dict[int, Any]:
+        moves = self.language.moves(self.state)
+        targets = {state: spelled(self.language, state, self.escapes, self.follow) for _, _, state in moves}
+        return spell([(low, high, targets[state]) for low, high, state in moves], self.escapes)
+
+    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        if self._skip is None:
+            self._skip = self._loop()
+        return self, self._skip(data, index).end() if self._skip else index
+
+    def _loop(self) -> Callable[[bytes, int], re.Match[bytes] | None] | bool:
+        """Matches the characters that lead back here, unless there are too few to pay."""
+        exits = b"" if self.label is None else self.follow
+        same = [move for move in self.language.moves(self.state) if move[2] == self.state]
+        same = charsets.clip(same, UNESCAPED) if self.escapes else same
+        plain = bytes(
+            code for low, high, _ in same for code in range(low, min(high, 0x7F) + 1) if code not in exits
+        )
+        if len(plain) < 10:
+            return False
+        run = b"[" + re.escape(plain) + b"]*+"
+        others = charsets.complement([(0, 0x7F), *(move[:2] for move in same)])
+        if not others and exits.isascii():
+            run += b"(?:(?:" + _MULTIBYTE + b")" + run + b")*+"
+        return re.compile(run).match
+
+    def fits(self, least: int, most: int | None) -> bool:
+        return bool(self.language.fits(self.state, least, most))
+
+
+class Partial(_Shared):
+    """Inside a character. `rule` gives the edges from the `moves` that are left."""
+
+    __slots__ = ("_count", "_escapes", "_moves", "_rule")
+    label = None
+    follow = ANY_BYTE
+
+    def __init__(self, rule: _Rule, moves: Moves, count: int, escapes: int) -> None:
+        self._rule = rule
+        self._moves = moves
+        self._count = count
+        self._escapes = escapes
+        self._edges = None
+
+    def _find_edges(self) -> dict[int, Any]:
+        return spell(self._rule(self._moves, self._count, self._escapes), self._escapes)
+
+    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        return self, index
+
+    def targets(self) -> list[Any]:
+        return list(dict.fromkeys(target for _, _, target in self._moves))
+
+    def fits(self, least: int, most: int | None) -> bool:
+        return any(target.fits(least, most) for target in self.targets())
+
+
+_Rule = Callable[[Moves, int, int], Sequence[tuple[int, int, Any]]]
+_BYTES = -1  # in place of a count of escapes: the moves are over bytes already
+
+
+def spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
+    position: Spelled = _POOL.get(Spelled, language, state, escapes, follow)
+    return position
+
+
+def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], count: int, escapes: int) -> Partial:
+    position: Partial = _POOL.get(Partial, rule, tuple(moves), count, escapes)
+    return position
+
+
+def spell(moves: Sequence[tuple[int, int, Any]], escapes: int) -> dict[int, Any]:
+    """Byte edges for moves over characters."""
+    if escapes > 0 and moves:
+        escape = (BACKSLASH, BACKSLASH, _partial(_after_backslash, moves, 0, escapes - 1))
+        return spell(
+            sorted([*charsets.clip(moves, UNESCAPED), escape], key=lambda move: move[0]), escapes - 1
+        )
+    if escapes != _BYTES and moves and moves[-1][1] > 0x7F:
+        characters, moves = moves, charsets.clip(moves, ((0, 0x7F),))
+        for lead, codes, count in _UTF8_FORMS:
+            for first, last, rest in _digits(charsets.clip(characters, (codes,)), 64**count):
+                moves.append((lead + first, lead + last, _partial(_continuation, rest, count, _BYTES)))
+    edges: dict[int, Any] = {}
+    for low, high, target in moves:
+        edges.update(dict.fromkeys(range(low, high + 1), target))
+    return edges
+
+
+def _digits(moves: Sequence[tuple[int, int, Any]], size: int) -> Iterator[tuple[int, int, Moves]]:
+    """Divides codes by `size`: each run of quotients, with the moves over the remainders."""
+    cuts = {code // size + step for low, high, _ in moves for code in (low, high) for step in (0, 1)}
+    for first, end in pairwise(sorted(cuts)):
+        base = first * size
+        if rest := charsets.clip(moves, ((base, base + size - 1),)):
+            yield first, end - 1, tuple((low - base, high - base, target) for low, high, target in rest)
+
+
+def _after_digit(rule: _Rule, rest: Moves, count: int, escapes: int) -> Any:
+    return rest[0][2] if count == 1 else _partial(rule, rest, count - 1, escapes)
+
+
+def _continuation(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+    return [
+        (0x80 + first, 0x80 + last, _after_digit(_continuation, rest, count, escapes))
+        for first, last, rest in _digits(moves, 64 ** (count - 1))
+    ]
+
+
+def _hex(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+    targets = {}
+    for first, last, rest in _digits(moves, 16 ** (count - 1)):
+        target = _after_digit(_hex, rest, count, escapes)
+        targets |= {
+            ord(letter): target for digit in range(first, last + 1) for letter in f"{digit:x}{digit:X}"
+        }
+    return [(code, code, targets[code]) for code in sorted(targets)]
+
+
+def _after_backslash(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+    targets = {
+        ord(letter): target
+        for character, letter in SHORT_ESCAPES.items()
+        for _, _, target in charsets.clip(moves, charsets.of(character))
+    }
+    units = charsets.clip(moves, ((0, 0xFFFF),))
+    for first, last, rest in _digits(charsets.clip(moves, ((0x10000, 0x10FFFF),)), 1024):
+        target = _partial(_hex, [(0xDC00 + low, 0xDC00 + high, to) for low, high, to in rest], 4, escapes)
+        for code in b"u\\":
+            target = _partial(_as_given, [(code, code, target)], 0, escapes)
+        units.append((0xD7C0 + first, 0xD7C0 + last, target))
+    targets[ord("u")] = _partial(_hex, sorted(units, key=lambda move: move[0]), 4, escapes)
+    return [(code, code, targets[code]) for code in sorted(targets)]
+
+
+def _as_given(moves: Moves, count: int, escapes: int) -> Moves:
+    return moves

@@ -1,0 +1,105 @@
+"""The one walk over bytes.
+
+A *thread* is a position, the state after its lexeme, and a trail. The matcher's trails are None. The
+parser's record the marks passed, and that is the only difference between them. Threads are in order
+of priority, and a lexeme is left only when the next byte is known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .positions import Counted
+from .spelling import Position
+from .states import STOP, Automaton, Fleeting, Inside, State
+
+Thread = tuple[Position, State, Any]
+
+
+def walk(threads: list[Thread], data: bytes, offset: int = 0) -> tuple[list[Thread], int]:
+    """Reads as much of `data` as it can. Gives the threads at that point, and how many bytes it read."""
+    index, size = 0, len(data)
+    while index < size:
+        if len(threads) == 1:
+            position, rest, trail = threads[0]
+            position, end = position.run(data, index)
+            if end > index:
+                threads, index = [(position, rest, trail)], end
+                if index == size:
+                    break
+        moved: list[Thread] = []
+        for position, rest, trail in threads:
+            _step(position, rest, trail, data[index], offset + index, moved)
+        if len(moved) > 1 or (moved and moved[0][1].shadow):
+            moved = _merge(moved)
+        if not moved:
+            break
+        threads = moved
+        index += 1
+    return threads, index
+
+
+def _step(position: Position, rest: State, trail: Any, byte: int, offset: int, moved: list[Thread]) -> None:
+    label = position.label
+    if label is not None and byte in position.follow:
+        for marks, first, after in rest.after(label).entries():
+            _step(first, after, trail.then(marks, offset) if marks and trail else trail, byte, offset, moved)
+    target = position.step(byte)
+    if target is not None:
+        moved.append((target, rest, trail))
+
+
+def _merge(threads: list[Thread]) -> list[Thread]:
+    hosted = any(rest.hosts for _, rest, _ in threads)
+    merged: dict[Any, Thread] = {}
+    futures = set()
+    for thread in threads:
+        position, rest, trail = thread
+        if (position, rest) in futures or (rest.shadow and not hosted):
+            continue
+        futures.add((position, rest))
+        known = merged.setdefault((position, trail, rest.shadow), thread)
+        if known is not thread:
+            merged[position, trail, rest.shadow] = (position, rest.owner.either((known[1], rest)), trail)
+    return list(merged.values())
+
+
+def ahead(threads: list[Thread], offset: int = 0) -> Iterator[Thread]:
+    """The threads, and all that they lead to without reading a byte."""
+    for position, rest, trail in threads:
+        if position.label is not None:
+            yield from ahead(threads_of(rest.after(position.label), trail, offset), offset)
+        if not position.spent:
+            yield position, rest, trail
+
+
+def ending(threads: list[Thread], offset: int = 0) -> Thread | None:
+    """The best reading in which the reply is complete."""
+    return next((thread for thread in ahead(threads, offset) if thread[0] is STOP), None)
+
+
+def threads_of(state: State, trail: Any = None, offset: int = 0) -> list[Thread]:
+    return [
+        (position, rest, trail.then(marks, offset) if marks and trail else trail)
+        for marks, position, rest in state.entries()
+    ]
+
+
+def can_end(state: State) -> bool:
+    for _, position, rest in state.entries():
+        if position is STOP or (position.label is not None and can_end(rest.after(position.label))):
+            return True
+    return False
+
+
+def state_of(automaton: Automaton, threads: list[Thread]) -> State:
+    states = []
+    for position, rest, _ in threads:
+        if position.spent:
+            states.append(rest.after(position.label or 0))
+        elif type(position) is Counted and max(position.least, position.most or 0) > 256:
+            states.append(Fleeting(automaton, Inside(position), rest, rest.shadow))
+        else:
+            states.append(automaton.push(Inside(position), rest))
+    return states[0] if len(states) == 1 else automaton.either(states)

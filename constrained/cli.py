@@ -1,0 +1,238 @@
+"""The `constrained` command."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import json
+import os
+import sys
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from io import BufferedReader
+from typing import Any, cast
+
+from .errors import ConstrainedError, ParseError
+from .grammar.format import builtin_formats, load_format
+from .reply.writer import Delta
+from .schema.keywords import Relaxed
+from .schema.request import chat_tools
+from .spec import ReplySpec, ebnf_of, named_format, reasoning_prefix, schema_machine
+
+_TOOLS_HELP = "a JSON file, or -: a list of tools, one tool, or a request body (OpenAI, Anthropic or MCP)"
+_FORMAT_HELP = "a name from `constrained formats`, or the path of a grammar file"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _arguments().parse_args(argv)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    try:
+        options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return 1
+    except (ConstrainedError, OSError) as error:
+        print(
+            f"constrained: {error}{_caret(error) if isinstance(error, ParseError) else ''}", file=sys.stderr
+        )
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _arguments() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="constrained", description="Tool calls that are always well-formed.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Any) -> argparse.ArgumentParser:
+        parser = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
+        parser.set_defaults(run=run)
+        return parser
+
+    compile, parse, generate, _ = map(command, (_compile, _parse, _generate, _formats))
+    source = compile.add_mutually_exclusive_group(required=True)
+    source.add_argument("tools", metavar="TOOLS", nargs="?", help=_TOOLS_HELP)
+    source.add_argument("--schema", metavar="FILE", help="a bare JSON Schema, in place of TOOLS")
+    compile.add_argument(
+        "--relax", action="store_true", help="with --schema: leave out what can't be enforced"
+    )
+    parse.add_argument("tools", metavar="TOOLS", help=_TOOLS_HELP)
+    # No nargs="?": before Python 3.12 that is filled, as empty, before any option that follows TOOLS.
+    parse.add_argument("file", metavar="[FILE]", default="-", help="the reply (default: -)").required = False
+    parse.add_argument("--truncated", action="store_true", help="the reply was cut, as by a token limit")
+    generate.add_argument("prompt", metavar="PROMPT")
+    generate.add_argument("--model", required=True, help="a Hugging Face model's name or folder")
+    generate.add_argument("--tools", metavar="TOOLS", required=True, help=_TOOLS_HELP)
+    generate.add_argument("--format", default="auto", help=f"{_FORMAT_HELP} (default: from the model)")
+    generate.add_argument("--max-tokens", metavar="N", type=int, default=1024, help="default: 1024")
+    generate.add_argument("--temperature", metavar="T", type=float, default=0.0, help="default: 0, greedy")
+    for parser in compile, parse:
+        parser.add_argument("--format", required=parser is parse, help=_FORMAT_HELP)
+        parser.add_argument(
+            "--reasoning", action="store_true", help="the prompt has opened a reasoning block"
+        )
+        parser.add_argument("--prefix", default="", help="the part of the reply that the prompt holds")
+    for parser in parse, generate:
+        parser.add_argument("--stream", action="store_true", help="print OpenAI's deltas, one to a line")
+    for parser in compile, parse, generate:
+        parser.add_argument("--tool-choice", metavar="CHOICE", help="auto, required, none, or a tool's name")
+        parser.add_argument("--no-parallel", action="store_true", help="allow one call at most")
+    return top
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    """A file's bytes, as they arrive."""
+    with nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == "-" else open(path, "rb") as file:
+        yield from iter(lambda: file.read1(1 << 16), b"")
+
+
+def _load(path: str) -> Any:
+    name = "standard input" if path == "-" else path
+    try:
+        return json.loads(b"".join(_chunks(path)), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ConstrainedError(f"{name} is nested too deeply") from None
+    except ValueError as error:
+        raise ConstrainedError(f"{name} is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if members.setdefault(key, value) != value:
+            raise ValueError(f"one object gives the key {key!r} two values")
+    return members
+
+
+def _request(options: argparse.Namespace) -> dict[str, Any]:
+    """A request body brings its own settings. Options win over them."""
+    tools = _load(options.tools)
+    body = tools if isinstance(tools, dict) else {}
+    text_format = body["text"].get("format") if isinstance(body.get("text"), dict) else None
+    return {
+        "tools": tools,
+        "tool_choice": options.tool_choice or body.get("tool_choice") or body.get("function_call"),
+        "parallel_tool_calls": False if options.no_parallel else body.get("parallel_tool_calls"),
+        "response_format": body.get("response_format") or text_format,
+    }
+
+
+def _spec(options: argparse.Namespace) -> ReplySpec:
+    prefix = reasoning_prefix(named_format(options.format), options.reasoning, options.prefix)
+    return ReplySpec(options.format, prefix=prefix, **_request(options))
+
+
+def _compile(options: argparse.Namespace) -> None:
+    """Print the grammar for some tools, as EBNF that xgrammar loads."""
+    relaxed: Sequence[Relaxed]
+    if options.schema is not None:
+        if (
+            options.format
+            or options.tool_choice
+            or options.no_parallel
+            or options.reasoning
+            or options.prefix
+        ):
+            raise ConstrainedError("--schema gives bare JSON, and takes no option but --relax")
+        machine = schema_machine(_load(options.schema), options.relax)
+        ebnf, relaxed = ebnf_of(machine), machine.request.relaxed
+    elif options.format is None:
+        raise ConstrainedError(f"TOOLS needs --format: {', '.join(builtin_formats())}, or a grammar file")
+    else:
+        spec = _spec(options)
+        ebnf, relaxed = spec.to_ebnf(), spec.relaxed
+    for tool, pointer, _, reason in relaxed:
+        print(
+            f"constrained: not enforced: {f'tool {tool!r}, ' if tool else ''}{pointer}: {reason}",
+            file=sys.stderr,
+        )
+    sys.stdout.write(ebnf)
+
+
+def _parse(options: argparse.Namespace) -> None:
+    """Print a model's reply as an OpenAI message."""
+    if options.tools == options.file == "-":
+        raise ConstrainedError("TOOLS and the reply can't both come from standard input")
+    parser = _spec(options).parser()
+    emit = _print_delta if options.stream else lambda delta: None
+    try:
+        for text in codecs.iterdecode(_chunks(options.file), "utf-8-sig"):
+            for delta in parser.feed(text):
+                emit(delta)
+    except UnicodeDecodeError as error:
+        raise ConstrainedError(f"the reply is not UTF-8 text: {error}") from None
+    for delta in parser.finish(options.truncated):
+        emit(delta)
+    if not options.stream:
+        print(json.dumps(parser.message, ensure_ascii=False, indent=2))
+
+
+def _generate(options: argparse.Namespace) -> None:
+    """Stream a real model's constrained reply."""
+    request = _request(options)
+    request["tools"] = chat_tools(request["tools"])
+    if options.max_tokens < 1 or not options.temperature >= 0:
+        raise ConstrainedError("--max-tokens must be 1 or more, and --temperature 0 or more")
+    try:
+        from .generation import load_model, stream_reply
+    except ImportError as error:
+        raise ConstrainedError(f"generate needs {error.name}: install the 'transformers' extra") from None
+    messages = [{"role": "user", "content": options.prompt}]
+    emit = _print_delta if options.stream else _Display()
+    limits = {"max_tokens": options.max_tokens, "temperature": options.temperature}
+    parser = stream_reply(*load_model(options.model, options.format), messages, emit, **request, **limits)
+    if not options.stream:
+        print()
+    if parser.finish_reason == "length":
+        raise ConstrainedError(f"the reply was cut after {options.max_tokens} tokens; raise --max-tokens")
+
+
+def _formats(options: argparse.Namespace) -> None:
+    """List the model families."""
+    width = max(map(len, builtin_formats()))
+    for name in builtin_formats():
+        print(f"{name:{width}}  {load_format(name).about}")
+
+
+def _print_delta(delta: Delta) -> None:
+    print(json.dumps(delta, ensure_ascii=False), flush=True)
+
+
+class _Display:
+    """Prints deltas for a person: a line for each call, and reasoning under a heading."""
+
+    def __init__(self) -> None:
+        self._field: str | None = None
+
+    def __call__(self, delta: Delta) -> None:
+        [(field, value)] = delta.items()
+        heading = "[reasoning]\n" if field == "reasoning" else ""
+        if field == "tool_calls":
+            function = value[0]["function"]
+            field, heading, value = (
+                f"call {value[0]['index']}",
+                f"{function.get('name')} ",
+                function["arguments"],
+            )
+        if field != self._field:
+            value = (
+                ("" if self._field is None else "\n\n" if self._field == "reasoning" else "\n")
+                + heading
+                + value
+            )
+        self._field = field
+        print(value, end="", flush=True)
+
+
+def _caret(error: ParseError) -> str:
+    """The line of the error, cut to fit a terminal, with a caret under the place."""
+    line = "".join(character if character.isprintable() else " " for character in error.source_line)
+    before, after = line[: error.column - 1], line[error.column - 1 :]
+    before = f"...{before[-60:]}" if len(before) > 63 else before
+    width = sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in before
+    )
+    return f"\n  {before}{after[:30]}{'...' * (len(after) > 30)}\n  {' ' * width}^"

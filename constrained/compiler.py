@@ -1,0 +1,171 @@
+"""Grammars for one tokenizer."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from .automaton.machine import Machine
+from .cache import Cache
+from .detect import Evidence
+from .errors import GrammarError, TokenizerError
+from .grammar.format import Format, load_format
+from .limits import LIMITS
+from .reply.parser import Parser
+from .schema.keywords import Relaxed
+from .spec import ReplySpec, ebnf_of, reasoning_prefix, schema_machine, spec_machine
+from .tokens.masks import Masker
+from .tokens.matcher import Matcher
+from .tokens.splits import Splitter
+from .tokens.vocabulary import Vocabulary
+
+# Every common lexeme in every common place, so that their scans are done before the first request.
+_COMMON = {
+    "properties": {
+        "a": {
+            "anyOf": [
+                {"type": ["string", "integer", "boolean", "null"]},
+                {"type": "array", "items": {"type": ["string", "number"]}},
+                {"type": "object", "additionalProperties": {"type": ["string", "integer"]}},
+            ]
+        },
+        "b": {"type": ["string", "number"]},
+    }
+}
+
+
+class Compiler:
+    """Prepares a transformers tokenizer once, and compiles requests for it. Safe between threads.
+
+    `format` is a name, the path of a grammar file, or "auto". If it is left out it is detected too, but
+    a failure is raised only when tools are compiled, since a bare schema needs no format. `vocab_size`
+    is the width of the model's logits, where that differs from the tokenizer's size.
+    """
+
+    def __init__(self, tokenizer: Any, format: str | None = None, vocab_size: int | None = None) -> None:
+        self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
+        self._evidence = Evidence(tokenizer, list(vocabulary.added))
+        self._splitter = Splitter(vocabulary.texts)
+        self._machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes)
+        self._eos = tokenizer.eos_token
+        self._markers = {tokenizer.pad_token, tokenizer.unk_token, tokenizer.bos_token, tokenizer.eos_token}
+        self._markers.update(token for token in vocabulary.special if token in self._evidence.chat)
+        self._settle = lru_cache(maxsize=64)(self._evidence.settle)
+        self._masker = lru_cache(maxsize=64)(self._new_masker)
+        self._format: Format | None = None
+        try:
+            self._format = self._evidence.format() if format in (None, "auto") else self._named(format)
+        except GrammarError:
+            if format is not None:
+                raise
+        if self._format is None:
+            self.compile_json_schema(_COMMON)._warm()
+        else:
+            self.compile_tools([{"name": "f", "parameters": _COMMON}])._warm()
+
+    @property
+    def format(self) -> str:
+        """The format's name with its parameters, as a ReplySpec takes it."""
+        return str(self._named("auto"))
+
+    @property
+    def vocab_size(self) -> int:
+        return self._vocabulary.size
+
+    def allocate_bitmask(self, rows: int = 1) -> np.ndarray[Any, np.dtype[np.int32]]:
+        """A bitmask for `Matcher.fill_bitmask`. Rows that are never filled allow everything."""
+        return np.full((rows, self._splitter.words), -1, np.int32)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """What a token adds to the reply, for a parser. Stop tokens add nothing: leave them out."""
+        return self._vocabulary.texts[token_id]
+
+    def prefix_of(self, prompt: str) -> str:
+        """The open or empty reasoning block that a rendered prompt ends in: the `prefix` for its reply."""
+        return self._named("auto").prefix_of(prompt)
+
+    def compile(self, spec: ReplySpec) -> Grammar:
+        format = self._named(spec.format)
+        return Grammar(self, format, spec_machine(spec, format, self._machines))
+
+    def compile_tools(
+        self,
+        tools: Any,
+        tool_choice: Any = "auto",
+        reasoning: bool = False,
+        *,
+        parallel_tool_calls: bool | None = True,
+        response_format: Any = None,
+        prefix: str = "",
+    ) -> Grammar:
+        prefix = reasoning_prefix(self._named("auto"), reasoning, prefix)
+        return self.compile(
+            ReplySpec("auto", tools, tool_choice, parallel_tool_calls, response_format, prefix)
+        )
+
+    def compile_json_schema(self, schema: Any, relax: bool = False) -> Grammar:
+        """A reply that is one JSON value. A keyword that can't be enforced is refused, unless `relax`."""
+        return Grammar(self, self._format, schema_machine(schema, relax, self._machines))
+
+    def _named(self, description: str) -> Format:
+        if description == "auto":
+            return self._format or self._evidence.format()
+        format = load_format(description)
+        if self._format and format.name == self._format.name and not format.values:
+            return self._format
+        return self._settle(format)
+
+    def _new_masker(self, format: Format | None, stops: frozenset[int] | None) -> Masker:
+        vocabulary = self._vocabulary
+        own, never, texts = (format.stop, format.never, format.texts) if format else ([], [], set())
+        if stops is None:
+            stops = vocabulary.ids_of([*own, self._eos])
+        elif not stops or not all(0 <= token < vocabulary.size for token in stops):
+            raise TokenizerError(f"stop_token_ids must be ids below {vocabulary.size}, not {sorted(stops)}")
+        unused = [marker for marker in self._markers if marker and not any(marker in text for text in texts)]
+        return Masker(vocabulary.texts, self._splitter, stops, vocabulary.ids_of([*own, *never, *unused]))
+
+
+class Grammar:
+    """A compiled request. Safe between threads; each reply gets its own matcher and its own parser."""
+
+    def __init__(self, compiler: Compiler, format: Format | None, machine: Machine) -> None:
+        self.compiler = compiler
+        self._format = format
+        self._masker = compiler._masker(format, None)
+        self._machine = machine
+
+    @cached_property
+    def relaxed(self) -> tuple[Relaxed, ...]:
+        """The keywords that the masks don't enforce."""
+        return self._machine.request.relaxed
+
+    @property
+    def stop_token_ids(self) -> list[int]:
+        """The format's stop tokens and the tokenizer's EOS."""
+        return sorted(self._masker.stops)
+
+    def matcher(self, stop_token_ids: Iterable[int] | None = None) -> Matcher:
+        if stop_token_ids is not None:
+            stops = frozenset(map(operator.index, stop_token_ids))
+            if stops != self._masker.stops:
+                masker = self.compiler._masker(self._format, stops)
+                return Matcher(self._machine.twin(stops), masker)
+        if not self._masker.stops:
+            raise TokenizerError(
+                "the tokenizer has no EOS and none of the format's stop tokens; give stop_token_ids"
+            )
+        return Matcher(self._machine, self._masker)
+
+    def parser(self) -> Parser:
+        return Parser(self._machine)
+
+    def to_ebnf(self) -> str:
+        return ebnf_of(self._machine)
+
+    def _warm(self) -> None:
+        self._masker.warm(self._machine)

@@ -1,0 +1,1 @@
+"""Format files and schemas, compiled into one IR, and that IR printed as EBNF."""

@@ -1,0 +1,142 @@
+"""Languages as expressions: the common ones by a formula, and any other as its automaton, a rule per state."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ...schema import charsets
+from ...schema.charsets import SHORT_ESCAPES, UNESCAPED, Ranges
+from ..ir import Chars, Words
+from ..numbers import Numbers
+from ..text import BLANK, LINE_START, WHITESPACE, RawString
+from . import ranges
+from .notation import Expression, Rules, chain, characters, either, repeat, text
+
+_MOST_STATES = 3000  # of one automaton. Texts that need more are left out.
+_HEX = "[0-9a-fA-F]"
+_ANY_UNIT = (  # after \u: any character beyond ASCII
+    f'("00" [89a-fA-F] {_HEX} | "0" [1-9a-fA-F] {_HEX}{{2}} | [1-9a-cefA-CEF] {_HEX}{{3}} | [dD] [0-7] {_HEX}{{2}}'
+    f" | [dD] [89abAB] {_HEX}{{2}} %s [dD] [c-fC-F] {_HEX}{{2}})"
+)
+
+
+class Lexemes:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._automata: dict[Any, Expression] = {}
+
+    def expression(
+        self, chars: Chars, after: Callable[[int], Expression], but: Words | None = None
+    ) -> Expression:
+        """A text of `chars` that isn't in `but`, and then what comes `after` its label."""
+        language, state, escapes = chars.language, chars.state, chars.escapes
+        excluded = frozenset(word.decode() for word in but.texts) if but else frozenset()
+        if language is BLANK and isinstance(state, int):
+            blank = partial(repeat, self._character(charsets.of(WHITESPACE), escapes), 0, state)
+            return chain(self._rules.name((BLANK, state, escapes), "ws", blank), after(0))
+        if isinstance(language, Numbers) and state == language.start:
+            hint = "integer" if language.shape.integer else "number"
+            return chain(self._rules.name(language, hint, partial(ranges.number, language.shape)), after(0))
+        is_raw = isinstance(language, RawString)
+        if isinstance(language, RawString) and (chars.least or chars.most is not None):
+            # Watching for the closer while counting would take too many rules. Leave out its first character.
+            watch, state = state  # type: ignore[misc]
+            if watch.pending:
+                return None
+            allowed, last = charsets.complement(charsets.of(language.text.closer[:1])), after(LINE_START)
+            language, after = language.pattern, lambda label: last
+        else:
+            allowed = charsets.EVERYTHING
+        moves = charsets.clip(language.moves(state), allowed)
+        if not excluded and language.label(state) == 0 and all(target == state for _, _, target in moves):
+            item = self._character(charsets.union(move[:2] for move in moves), escapes)
+            return chain(repeat(item, chars.least, chars.most), after(0))
+        graph, labels = _explore(language, (state, chars.least, chars.most, excluded), allowed)
+        tails = {label: after(label) for label in sorted(set(labels.values()))}
+        shared = len(set(tails.values())) == 1
+        key = (language, state, chars.least, chars.most, excluded, escapes, shared or tuple(tails.items()))
+        if key not in self._automata:
+            ends = {node: "" if shared else tails[label] for node, label in labels.items()}
+            hint = "raw" if is_raw else language.description.removeprefix("a ").split()[0]
+            self._automata[key] = self._automaton(graph, ends, escapes, hint)
+        return chain(self._automata[key], *(set(tails.values()) if shared else ()))
+
+    def _automaton(
+        self, graph: list[dict[int, Ranges]], ends: dict[int, Expression], escapes: int, hint: str
+    ) -> Expression:
+        leaders = defaultdict(list)
+        for node, edges in enumerate(graph):
+            for target in edges:
+                leaders[target].append(node)
+        live = {node for node, end in ends.items() if end is not None}
+        todo = list(live)
+        while todo:
+            found = set(leaders[todo.pop()]) - live
+            live |= found
+            todo += found
+        identity = object()
+
+        def name(node: int) -> str:
+            return self._rules.name((identity, node), hint, partial(body, node))
+
+        def body(node: int) -> Expression:
+            edges = {
+                target: self._character(found, escapes)
+                for target, found in graph[node].items()
+                if target in live
+            }
+            loop = repeat(edges.pop(node, None), 0, None)
+            return chain(
+                loop, either([*(chain(item, name(target)) for target, item in edges.items()), ends.get(node)])
+            )
+
+        return name(0) if 0 in live else None
+
+    def _character(self, members: Ranges, escapes: int) -> Expression:
+        """Escapes are printed for what needs one, and for all that isn't ASCII if all of that is allowed."""
+        if not escapes:
+            return characters(members)
+        inner = partial(text, escapes=escapes - 1)
+        letters = [letter for c, letter in SHORT_ESCAPES.items() if charsets.contains(members, ord(c))]
+        controls = [code for code in range(0x20) if charsets.contains(members, code)]
+        units = (
+            [f'"00" [01] {_HEX}']
+            if len(controls) == 0x20
+            else [text(f"{code:04x}") for code in controls if chr(code) not in SHORT_ESCAPES]
+        )
+        if not charsets.complement([(0, 0x7F), *members]):
+            units.append(_ANY_UNIT % inner("\\u"))
+        plain = charsets.union(
+            move[:2] for move in charsets.clip([(*pair, 0) for pair in members], UNESCAPED)
+        )
+        escape = either([self._character(charsets.of(letters), escapes - 1), chain('"u"', either(units))])
+        whole = either([self._character(plain, escapes - 1), chain(inner("\\"), escape)])
+        return self._rules.name((members, escapes), "char", lambda: whole) if len(whole or "") > 60 else whole
+
+
+def _explore(language: Any, start: Any, allowed: Ranges) -> tuple[list[dict[int, Ranges]], dict[int, int]]:
+    """Breadth first. A node is a state, the bounds on what is left, and the ends of the excluded words."""
+    nodes, numbers = [start], {start: 0}
+    graph: list[dict[int, Ranges]] = []
+    labels = {}
+    for number, (state, least, most, excluded) in enumerate(nodes):
+        label = language.label(state)
+        if label is not None and not least and "" not in excluded:
+            labels[number] = label
+        moves = charsets.clip(language.moves(state), allowed) if most != 0 else []
+        firsts = sorted({word[0] for word in excluded if word})
+        groups = [(charsets.of(c), frozenset(word[1:] for word in excluded if word[:1] == c)) for c in firsts]
+        edges = defaultdict(list)
+        for members, rest in [*groups, (charsets.complement(charsets.of(firsts)), frozenset())]:
+            for low, high, target in charsets.clip(moves, members):
+                node = (target, max(least - 1, 0), most and most - 1, rest)
+                if node not in numbers and len(nodes) < _MOST_STATES:
+                    numbers[node] = len(nodes)
+                    nodes.append(node)
+                if node in numbers:
+                    edges[numbers[node]].append((low, high))
+        graph.append({target: charsets.union(found) for target, found in edges.items()})
+    return graph, labels

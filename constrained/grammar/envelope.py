@@ -1,0 +1,171 @@
+"""Everything around the calls: a format's `reply` rule, with the request's policy applied.
+
+`tool_choice`, parallel calls and `response_format` are applied here, once, for any format. The
+format's atoms are paired with a small state (has there been a call? an answer?), and whatever can't
+reach the end of the reply is dropped. The result doesn't depend on the tools, so requests share it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ..schema.request import Request
+from .calls import Call
+from .ir import EMPTY, Chars, Hole, Mark, Rule, Switch, Term, Unclosed, choice, literal, sequence, span
+from .links import END, START, Links
+from .syntax import Expression
+from .text import GAP, LINE_START, UNQUOTED, Ban, FreeText, Where, whitespace
+from .values import JsonValues
+
+
+class Policy(NamedTuple):
+    callable: bool
+    required: bool
+    parallel: bool
+    answer: bool
+    prefilled: bool = False  # Content before a required call is free, since the prompt wrote it.
+
+
+class _Place(NamedTuple):
+    """Just after `atom`."""
+
+    atom: Expression
+    called: bool = False
+    answered: bool = False
+
+
+def answer_term(request: Request) -> Term:
+    schema = request.answer
+    assert schema is not None
+    term: Term = schema.terms.setdefault(None, Rule("answer", lambda: JsonValues().node(schema.node)))
+    return span(Mark.ANSWER, term)
+
+
+_ANSWER = sequence(whitespace(), Hole(answer_term), whitespace())
+
+
+class Envelope:
+    def __init__(
+        self, links: Links, calls: Mapping[Expression, Call], forbidden: list[Expression], policy: Policy
+    ) -> None:
+        self._links = links
+        self._calls = calls
+        self._policy = policy
+        self._rules: dict[tuple[_Place, bool], Term] = {}
+        self._next: dict[_Place, list[_Place]] = {}
+        todo = [_Place(START)]
+        while todo:
+            place = todo.pop()
+            if place not in self._next:
+                self._next[place] = list(self._steps(place))
+                todo += self._next[place]
+        while dead := {place for place, steps in self._next.items() if not steps and place.atom is not END}:
+            self._next = {
+                p: [s for s in steps if s not in dead] for p, steps in self._next.items() if p not in dead
+            }
+        self.is_empty = _Place(START) not in self._next
+        openers = [self._marker(atom) for atom in list(links.follow) if self._opens_call(atom)]
+        self._openers = {(marker.text, marker.line_start) for marker in openers + forbidden}
+
+    @property
+    def term(self) -> Term:
+        return self._after(_Place(START), False)
+
+    def _steps(self, place: _Place) -> Iterator[_Place]:
+        policy = self._policy
+        for atom in self._links.follow[place.atom]:
+            if atom is END:
+                if place.called or not (policy.required or (policy.answer and not place.answered)):
+                    yield place._replace(atom=atom)
+            elif atom.kind == "@call":
+                if policy.callable and (policy.parallel or not place.called):
+                    yield _Place(atom, True, place.answered)
+            else:
+                yield place._replace(atom=atom)
+                if (
+                    atom.kind == "@content"
+                    and policy.answer
+                    and not place.answered
+                    and self._may_speak(place)
+                ):
+                    yield _Place(atom, place.called, True)
+
+    def _may_speak(self, place: _Place) -> bool:
+        return place.called or self._policy.prefilled or not self._policy.required
+
+    def _marker(self, atom: Expression) -> Expression:
+        return self._calls[atom].opener if atom.kind == "@call" else atom
+
+    def _opens_call(self, atom: Expression) -> bool:
+        """Whether `atom` is a call, or a marker after free text that a call must follow, as a section's is."""
+        if atom.kind != "text" or not any(
+            atom in follow for before, follow in self._links.follow.items() if before.kind == "@content"
+        ):
+            return atom.kind == "@call"
+        reached = [atom]
+        for before in reached:
+            reached += [
+                a for a in self._links.follow.get(before, ()) if a.kind != "@call" and a not in reached
+            ]
+        return END not in reached
+
+    def _after(self, place: _Place, mid_line: bool) -> Term:
+        """The rest of the reply."""
+        if place.atom is END:
+            return EMPTY
+        steps = [step for step in self._next[place] if not (mid_line and self._marker(step.atom).line_start)]
+        key = (place, len(steps) < len(self._next[place]))
+        if key not in self._rules:
+            self._rules[key] = Rule("reply", lambda: choice(self._step(place, step) for step in steps))
+        return self._rules[key]
+
+    def _step(self, before: _Place, place: _Place) -> Term:
+        atom, rest = place.atom, self._after(place, False)
+        if atom.kind == "@call":
+            return sequence(self._calls[atom].term, rest)
+        if atom.kind == "@unclosed":
+            return Unclosed(rest)
+        if atom.kind in ("text", "ws", "end"):
+            return rest if atom is END else sequence(literal(atom.text) if atom.text else whitespace(), rest)
+        if atom.kind == "@content" and (self._policy.answer or not self._may_speak(place)):
+            return sequence(whitespace() if place.answered == before.answered else _ANSWER, rest)
+        is_reasoning = atom.kind == "@reasoning"
+        endings = [sequence(Mark.END, self._after(place, label != LINE_START)) for label in (0, LINE_START)]
+        text = Switch(self._text(before, place), endings.__getitem__, hosts=is_reasoning)
+        return sequence(Mark.REASONING if is_reasoning else Mark.CONTENT, text)
+
+    def _first_markers(self, place: _Place) -> Iterator[Expression]:
+        for step in self._next[place]:
+            if step.atom.kind in ("ws", "@unclosed"):
+                yield from self._first_markers(step)
+            elif step.atom.kind in ("text", "@call"):
+                yield self._marker(step.atom)
+
+    def _text(self, before: _Place, place: _Place) -> Chars:
+        """Free text that stops at the markers that can follow it, and doesn't begin like one that could replace it."""
+        closers = {
+            (marker.text, marker.line_start)
+            for marker in (self._marker(step.atom) for step in self._next[place])
+            if marker.kind == "text"
+        }
+        openers = self._openers if place.atom.kind == "@content" else set()
+        bans = []
+        for text, line_start in closers | openers:
+            where = Where.LINE_START if line_start else Where.ANYWHERE
+            if (text, line_start) not in openers:
+                bans.append(Ban(text, where))
+            elif (text, line_start) in closers:
+                bans.append(Ban(text + UNQUOTED, where))
+            else:  # No call can open here. Ban the marker itself, or a model that wants one is made to quote it.
+                bans += [
+                    Ban(text + UNQUOTED, where),
+                    Ban(text, where if line_start else Where.NOT_AFTER_BACKTICK),
+                ]
+        description = place.atom.kind[1:] + (
+            " (no call can open here)" if openers and not closers & openers else ""
+        )
+        language = FreeText(bans, description)
+        rivals = [GAP + marker.text.lstrip() for marker in self._first_markers(before) if marker.text.strip()]
+        follow = {marker.text.encode()[0] for marker in self._first_markers(place)}
+        return Chars(language, language.start(rivals, at_line_start=True), 0, bytes(sorted(follow)))

@@ -1,0 +1,264 @@
+"""The grammar's intermediate form, which the automaton runs and the printer prints.
+
+Terminals are regular languages over *decoded* characters. A terminal's `escapes` says how many
+times those characters are JSON-escaped in the reply: 0 for raw text, 1 inside a JSON string, 2
+inside a string of arguments that are themselves written as a string. Its `follow` holds the bytes
+that can come right after it, and spares the search for exits anywhere else.
+
+Where a text has several readings, the earlier option of a Choice wins, and so does the earlier end
+of a terminal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+from ..schema.shapes import Object
+
+ANY_BYTE = bytes(range(256))
+OTHER = -1  # in place of the index of a key that the schema doesn't declare
+
+
+class Language(Protocol):
+    """A deterministic automaton over characters. From every state that it gives, an end can be reached."""
+
+    description: str
+
+    def moves(self, state: Any) -> list[tuple[int, int, Any]]:
+        """Sorted ranges of code points, each with the next state."""
+
+    def label(self, state: Any) -> int | None:
+        """None where the text can't end. Otherwise a number that a Switch may choose by."""
+
+
+class Measured(Language, Protocol):
+    """A language whose length can be bounded."""
+
+    @property
+    def reach(self) -> int:
+        """If a text can end after at least n more characters, then it can after at most n + reach."""
+
+    def fits(self, state: Any, least: int, most: int | None) -> bool:
+        """Whether the text can end between `least` and `most` characters from here."""
+
+
+class Mark(IntEnum):
+    """Reads nothing, and tells the parser where it is. A span runs from its mark to the next END."""
+
+    END = auto()
+    REASONING = auto()
+    CONTENT = auto()
+    ANSWER = auto()  # content that a response format constrains
+    NAME = auto()
+    KEY = auto()
+    ARGUMENTS = auto()  # the whole object, as JSON
+    QUOTED = auto()  # the whole object, inside a JSON string
+    RAW = auto()  # a string value without quotes or escapes
+    JSON = auto()  # a value of any other type
+    PYTHON = auto()  # True, False or None
+    JSON_NAME = auto()  # a name with JSON's escapes
+    CALL = auto()  # These two enclose spans.
+    CALL_END = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Words:
+    """One of a sorted list of texts, in UTF-8. The label is the text's index."""
+
+    texts: list[bytes]
+    escapes: int = 0
+    follow: bytes = ANY_BYTE
+    shared: bool = False  # by all requests, so worth caching per vocabulary
+    start: Any = field(default=None, init=False)  # the automaton's
+
+
+@dataclass(slots=True, eq=False)
+class Chars:
+    """A text of `language` from `state` on. Only a Measured language takes bounds."""
+
+    language: Language
+    state: Hashable
+    escapes: int = 0
+    follow: bytes = ANY_BYTE
+    least: int = 0
+    most: int | None = None
+    start: Any = field(default=None, init=False)  # the automaton's
+
+
+class Unused(NamedTuple):
+    """One of `words` whose bit in `used` is clear."""
+
+    words: Words
+    used: int
+
+
+class Undeclared(NamedTuple):
+    """A text of `chars` that is none of `words`."""
+
+    chars: Chars
+    words: Words
+
+
+Terminal = Words | Chars | Unused | Undeclared
+
+
+@dataclass(slots=True, eq=False)
+class Then:
+    head: Term
+    tail: Term
+
+
+@dataclass(slots=True, eq=False)
+class Choice:
+    options: list[Term]
+
+
+@dataclass(slots=True, eq=False)
+class Switch:
+    """A terminal, then a term that depends on its label."""
+
+    terminal: Terminal
+    then: Callable[[int], Term]
+    hosts: bool = False  # whether it is the reasoning that Unclosed readings depend on
+
+
+@dataclass(slots=True, eq=False)
+class Unclosed:
+    """`body` and the end of the reply, read inside reasoning. It lapses when the reasoning's closer comes."""
+
+    body: Term
+
+
+@dataclass(slots=True, eq=False)
+class Hole:
+    """What depends on the request, in a term that all requests share."""
+
+    fill: Callable[[Any], Term]  # given the Request
+
+
+class Rule:
+    """A named term that is built when it is first reached. Rules carry all recursion."""
+
+    __slots__ = ("_body", "_build", "name")
+
+    def __init__(self, name: str, build: Callable[[], Term]) -> None:
+        self.name = name
+        self._build = build
+        self._body: Term | None = None
+
+    def body(self) -> Term:
+        if self._body is None:
+            self._body = self._build()
+        return self._body
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """The members of an object: keys in any order, each at most once, the required ones all there."""
+
+    keys: Words
+    required: int  # a bit per key
+    banned: int  # keys that can hold no value
+    undeclared: Chars | None
+    before_first: Term
+    before_next: Term
+    after_key: Callable[[int], Term]  # by label, up to the end of the member
+    shape: Object
+
+
+class Members(NamedTuple):
+    """What is left of a Record once the keys in `seen` are written."""
+
+    record: Record
+    seen: int = 0
+    started: bool = False
+
+    def body(self) -> Term:
+        record, used = self.record, self.seen | self.record.banned
+        keys: list[Term] = []
+        if used.bit_count() < len(record.keys.texts):
+            keys.append(Switch(Unused(record.keys, used), self.after))
+        if record.undeclared is not None:
+            keys.append(Switch(Undeclared(record.undeclared, record.keys), self.after_undeclared))
+        if not keys:
+            return EMPTY
+        more = Then(record.before_next if self.started else record.before_first, choice(keys))
+        return more if record.required & ~self.seen else Choice([more, EMPTY])
+
+    def after(self, label: int) -> Term:
+        return Then(self.record.after_key(label), Members(self.record, self.seen | 1 << label, True))
+
+    def after_undeclared(self, label: int) -> Term:
+        return Then(self.record.after_key(OTHER), Members(self.record, self.seen, True))
+
+
+@dataclass(slots=True, eq=False)
+class Series:
+    """The items of an array. The last of `items` repeats."""
+
+    items: list[Term]
+    separator: Term
+    least: int
+    most: int | None
+
+
+class Items(NamedTuple):
+    """What is left of a Series once `written` items are there."""
+
+    series: Series
+    written: int = 0
+
+    def body(self) -> Term:
+        series, written = self
+        if written == series.most:
+            return EMPTY
+        after = written + 1
+        if series.most is None:  # Stop counting once the count no longer matters.
+            after = min(after, max(series.least, len(series.items)))
+        more = Then(series.items[min(written, len(series.items) - 1)], Items(series, after))
+        if written:
+            more = Then(series.separator, more)
+        return more if written < series.least else Choice([more, EMPTY])
+
+
+class Empty:
+    """The empty text."""
+
+
+Term = Terminal | Mark | Then | Choice | Switch | Unclosed | Hole | Rule | Members | Items | Empty
+
+EMPTY = Empty()
+NEVER = Choice([])
+
+
+def sequence(*terms: Term) -> Term:
+    result: Term = EMPTY
+    for term in reversed(terms):
+        if term is NEVER:
+            return NEVER
+        if term is not EMPTY:
+            result = term if result is EMPTY else Then(term, result)
+    return result
+
+
+def choice(options: Iterable[Term]) -> Term:
+    live = [option for option in options if option is not NEVER]
+    return live[0] if len(live) == 1 else Choice(live) if live else NEVER
+
+
+def span(mark: Mark, term: Term) -> Term:
+    return sequence(mark, term, Mark.END)
+
+
+def words(texts: Iterable[str], escapes: int = 0, follow: bytes = ANY_BYTE) -> Words:
+    return Words(sorted([text.encode() for text in texts]), escapes, follow)
+
+
+@lru_cache(maxsize=1024)
+def literal(*texts: str, escapes: int = 0) -> Words:
+    """One of some fixed texts. Equal literals are one object, so the readings that meet in them merge."""
+    return Words(sorted(text.encode() for text in texts), escapes, shared=True)

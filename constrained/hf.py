@@ -1,0 +1,112 @@
+"""The transformers adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from .compiler import Grammar
+from .tokens.kernels import mask_logits
+from .tokens.matcher import Matcher
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Holds `model.generate` to a grammar, or to one grammar for each prompt of the batch.
+
+    It works with sampling, beam search and assisted decoding, and can be used for one `generate` after
+    another. Give `generate` the same stop tokens, as `eos_token_id=processor.stop_token_ids`.
+    """
+
+    def __init__(
+        self, grammar: Grammar | Sequence[Grammar], stop_token_ids: Iterable[int] | None = None
+    ) -> None:
+        grammars = [grammar] if isinstance(grammar, Grammar) else list(grammar)
+        stops = None if stop_token_ids is None else list(stop_token_ids)
+        self._starts = [grammar.matcher(stops) for grammar in grammars]
+        self.stop_token_ids = sorted({token for matcher in self._starts for token in matcher.stop_token_ids})
+        self._compiler = grammars[0].compiler
+        self._bitmask = self._compiler.allocate_bitmask(0)
+        self._ids = np.zeros((0, 0), np.int64)  # what the last call saw
+        self._prompt_size = 0
+        self._rows: list[_Row] = []
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        ids = input_ids.cpu().numpy().copy()
+        self._rows = self._follow(ids) or self._begin(ids)
+        self._ids = ids
+        if len(self._bitmask) != len(ids):
+            self._bitmask = self._compiler.allocate_bitmask(len(ids))
+        for index, row in enumerate(self._rows):
+            row.fill_bitmask(self._bitmask, index)
+        return _apply(self._bitmask, scores)
+
+    def _begin(self, ids: Any) -> list[_Row]:
+        copies, left = divmod(len(ids), len(self._starts))
+        if left:
+            raise ValueError(
+                f"there are {len(self._starts)} grammars for {len(ids)} rows; give one, or one per prompt"
+            )
+        self._prompt_size = ids.shape[1]
+        return [_Row(start.fork()) for start in self._starts for _ in range(copies)]
+
+    def _follow(self, ids: Any) -> list[_Row] | None:
+        """Each row is one token on from some earlier row, or from the start of one. If not, the prompt is new."""
+        kept = ids.shape[1] - 1
+        if len(ids) != len(self._ids) or not self._prompt_size <= kept <= self._ids.shape[1]:
+            return None
+        before, now = self._ids[:, :kept], ids[:, :kept]
+        rows = self._rows
+        if not np.array_equal(before, now):  # Beams have moved. Each stays with its own prompt's grammar.
+            copies = len(ids) // len(self._starts)
+            parents = {(index // copies, row.tobytes()): index for index, row in enumerate(before)}
+            found = [parents.get((index // copies, row.tobytes())) for index, row in enumerate(now)]
+            if None in found:
+                return None
+            rows = [self._rows[index].fork() for index in found if index is not None]
+        for row, token in zip(rows, ids[:, kept].tolist(), strict=True):
+            row.rollback(self._ids.shape[1] - kept)
+            row.accept(token)
+        return rows
+
+
+class _Row:
+    """A matcher, and how many tokens have come since it ended: padding, or a beam that took a banned token."""
+
+    def __init__(self, matcher: Matcher, overrun: int = 0) -> None:
+        self._matcher = matcher
+        self._overrun = overrun
+
+    def fork(self) -> _Row:
+        return _Row(self._matcher.fork(), self._overrun)
+
+    def accept(self, token: int) -> None:
+        if self._overrun or not self._matcher.accept_token(token):
+            self._overrun += 1
+
+    def rollback(self, count: int) -> None:
+        self._matcher.rollback(max(count - self._overrun, 0))
+        self._overrun = max(self._overrun - count, 0)
+
+    def fill_bitmask(self, bitmask: Any, index: int) -> None:
+        if self._overrun or self._matcher.is_terminated:
+            bitmask[index] = 0
+            token = self._matcher.stop_token_ids[0]
+            bitmask.view(np.uint32)[index, token // 32] = 1 << token % 32
+        else:
+            self._matcher.fill_bitmask(bitmask, index)
+
+
+def _apply(bitmask: Any, scores: torch.Tensor) -> torch.Tensor:
+    if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
+        masked = np.empty(scores.shape, np.float32)
+        mask_logits(bitmask, scores.contiguous().numpy(), masked)
+        return torch.from_numpy(masked)
+    packed = torch.from_numpy(bitmask.view(np.uint8)).to(scores.device)
+    bits = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=scores.device)
+    allowed = (packed[:, :, None] & bits).bool().flatten(1)
+    allowed = torch.nn.functional.pad(allowed, (0, scores.shape[1] - allowed.shape[1]))  # or cuts
+    return scores.masked_fill(~allowed, -torch.inf)

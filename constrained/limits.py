@@ -1,0 +1,32 @@
+"""Every bound and budget, in one place. docs/schemas.md lists them for users."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    # The language: these end runaway output.
+    whitespace: int = 64  # characters in one run between JSON tokens or markers
+    integer_digits: int = 80  # a uint256 has 78
+    fraction_digits: int = 40
+
+    # Input: past these a request is refused.
+    request_bytes: int = 16 << 20  # tools and response format together
+    tools: int = 10_000
+    schema_steps: int = 200_000  # subschemas visited in one schema, combinators multiplied out
+    combinator_depth: int = 100  # $ref, allOf, anyOf and oneOf around one value
+    format_atoms: int = 2_000  # literals and built-ins in a grammar file, rules written out
+
+    # Past these a keyword is relaxed.
+    pattern_states: int = 5_000  # about one per character, counted repeats written out
+    proof_steps: int = 300_000  # to analyse one pattern, or to prove one schema's oneOfs disjoint
+
+    # Caches, in bytes. Eviction costs time and never changes an answer.
+    tool_cache_bytes: int = 64 << 20  # per process: checked tools
+    position_cache_bytes: int = 64 << 20  # per process: the byte edges of lexemes
+    grammar_cache_bytes: int = 256 << 20  # per Compiler, and once more for parsers without one
+    state_cache_bytes: int = 32 << 20  # one grammar's share of that
+    vocabulary_cache_bytes: int = 256 << 20  # per Compiler: vocabulary splits and mask rows
+
+
+LIMITS = Limits()

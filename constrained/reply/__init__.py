@@ -1,0 +1,1 @@
+"""The streaming parser. It needs no tokenizer."""

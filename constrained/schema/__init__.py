@@ -1,0 +1,1 @@
+"""Tools and JSON Schema, checked and normalised into shapes."""

@@ -1,0 +1,93 @@
+"""A schema that has passed its checks: its shapes, and a validator for what the masks leave out."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from ..errors import LimitError, SchemaError
+from .dialect import Part, escape, resolve, standard
+from .keywords import KEYWORDS
+from .normalize import Normalizer
+
+
+class Schema:
+    """Keeps no reference to the value that it was read from. `tool` turns on the rules for tools."""
+
+    __slots__ = ("_validator", "node", "relaxed", "size", "terms", "tool")
+
+    def __init__(self, schema: Any, tool: str | None, size: int) -> None:
+        self.tool = tool
+        self.size = size  # in bytes, roughly
+        self.terms: dict[Any, Any] = {}  # what the grammar stage has made of it
+        try:
+            normalizer = Normalizer(schema, tool)
+            self.node = normalizer.run()
+            self.relaxed = tuple(normalizer.relaxed.values())
+            needs_validator = len(self.relaxed) > len(normalizer.void_enums)
+            self._validator = _validator(schema, normalizer.void_enums) if needs_validator else None
+        except RecursionError:
+            raise LimitError("the schema is nested too deeply", tool=tool) from None
+        except SchemaError as error:
+            raise type(error)(error.reason, error.pointer, tool) from None
+
+    @property
+    def needs_validation(self) -> bool:
+        return self._validator is not None
+
+    def violation(self, text: str) -> str | None:
+        """How the JSON `text`, which the automaton has accepted, breaks a relaxed keyword."""
+        if self._validator is None:
+            return None
+        try:
+            error = next(self._validator.iter_errors(json.loads(text)), None)
+        except (RecursionError, ValueError) as failure:
+            return f"can't be validated: {failure}"
+        if error is None:
+            return None
+        keyword = next((step for step in reversed(error.schema_path) if step in KEYWORDS), "false")
+        pointer = "".join(f"/{escape(str(step))}" for step in error.instance_path)
+        return f"breaks {keyword!r}{f' at {pointer}' if pointer else ''}: {error.message:.200}"
+
+
+def _validator(root: Any, void_enums: set[str]) -> Any:
+    """Rewrites the schema in draft 2020-12, with the target of each `$ref` under `$defs`."""
+    import jsonschema_rs  # Only relaxed schemas pay for loading it.
+
+    targets = [Part(root, "")]
+    numbers = {"": 0}
+
+    def rewrite(schema: Any, pointer: str) -> Any:
+        if isinstance(schema, bool | list | tuple):  # `dependencies` holds lists of names too.
+            return schema
+        words = standard(schema, pointer)
+        if pointer in void_enums:
+            del words["enum"]
+        for keyword, value in words.items():
+            here, holds = f"{pointer}/{keyword}", KEYWORDS[keyword].holds
+            if holds == "one":
+                words[keyword] = rewrite(value, here)
+            elif holds == "list":
+                words[keyword] = [rewrite(member, f"{here}/{i}") for i, member in enumerate(value)]
+            elif holds == "map":
+                words[keyword] = {
+                    name: rewrite(member, f"{here}/{escape(name)}") for name, member in value.items()
+                }
+            elif keyword == "$ref":
+                target = resolve(root, value, pointer)
+                if numbers.setdefault(target.pointer, len(targets)) == len(targets):
+                    targets.append(target)
+                words[keyword] = f"#/$defs/{numbers[target.pointer]}"
+        return words
+
+    definitions = {str(number): rewrite(*target) for number, target in enumerate(targets)}
+    try:
+        return jsonschema_rs.Draft202012Validator(
+            {"$ref": "#/$defs/0", "$defs": definitions}, validate_formats=True, offline=True
+        )
+    except jsonschema_rs.ValidationError as error:
+        steps = [str(step) for step in error.instance_path]
+        base = targets[int(steps[1])].pointer if steps[:1] == ["$defs"] and len(steps) > 1 else ""
+        raise SchemaError(error.message, base + "".join(f"/{escape(step)}" for step in steps[2:])) from None
+    except ValueError as error:
+        raise SchemaError(str(error), "") from None

@@ -1,0 +1,150 @@
+"""What a reply must look like. Nothing here needs a tokenizer."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+from .automaton.machine import Machine
+from .automaton.residue import Residue
+from .cache import Cache, fingerprint
+from .errors import GrammarError, SchemaError
+from .grammar.ebnf import to_ebnf
+from .grammar.envelope import Policy, answer_term
+from .grammar.format import Format, load_format
+from .limits import LIMITS
+from .reply.parser import Parser
+from .schema.keywords import Relaxed
+from .schema.request import BYTES_PER_KEY_BYTE, Request, checked, read_request
+from .schema.scalars import check_text
+
+_machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes)
+
+
+@dataclass(frozen=True)
+class ReplySpec:
+    """A request, as far as it shapes the reply.
+
+    `prefix` is the part of the assistant's turn that the prompt already holds, such as an open
+    reasoning block. The format "auto" is settled by the Compiler that compiles the spec.
+    """
+
+    format: str = "auto"
+    tools: Any = None
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool | None = True
+    response_format: Any = None
+    prefix: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> ReplySpec:
+        try:
+            values = json.loads(text)
+        except (RecursionError, ValueError) as error:
+            raise SchemaError(f"a spec must be JSON: {error}") from None
+        names = [field.name for field in fields(cls)]
+        if not isinstance(values, dict) or not values.keys() <= set(names):
+            raise SchemaError(f"a spec must be a JSON object with no other keys than {', '.join(names)}")
+        return cls(**values)
+
+    @property
+    def relaxed(self) -> tuple[Relaxed, ...]:
+        """The keywords that are checked on the finished call, and not by the masks."""
+        return self._machine().request.relaxed
+
+    def to_ebnf(self) -> str:
+        """The grammar in xgrammar's dialect. It is narrower than ours in places, and never wider."""
+        return ebnf_of(self._machine())
+
+    def parser(self) -> Parser:
+        return Parser(self._machine())
+
+    def _machine(self) -> Machine:
+        return spec_machine(self, named_format(self.format), _machines)
+
+
+def named_format(description: str) -> Format:
+    if description == "auto":
+        raise GrammarError("the format 'auto' needs a tokenizer: name a format, or compile with a Compiler")
+    return load_format(description)
+
+
+def spec_machine(spec: ReplySpec, format: Format, cache: Cache[Machine]) -> Machine:
+    """The automaton for `spec`. A cache serves one vocabulary, since masks are kept on the states."""
+    if not isinstance(spec.prefix, str):
+        raise SchemaError(f"the prefix must be a string, not {spec.prefix!r:.40}")
+    parallel = spec.parallel_tool_calls is None or bool(spec.parallel_tool_calls)
+    key = fingerprint((spec.tools, spec.tool_choice, parallel, spec.response_format, spec.prefix))
+
+    def build(on_growth: Callable[[Machine, int], None]) -> Machine:
+        request = read_request(spec.tools, spec.tool_choice, parallel, spec.response_format)
+        policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
+        prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required else None
+        check_text(spec.prefix, None)
+        return Machine(request, format.reply(policy), prefilled, spec.prefix.encode(), on_growth)
+
+    return _cached(cache, (key, format), BYTES_PER_KEY_BYTE * len(key), build)
+
+
+def schema_machine(schema: Any, relax: bool, cache: Cache[Machine] = _machines) -> Machine:
+    """The automaton for a reply that is one JSON value and nothing else."""
+    answer = checked(schema)
+    if answer.relaxed and not relax:
+        first = answer.relaxed[0]
+        advice = "relax the schema (relax=True, --relax) to leave it unchecked"
+        raise SchemaError(
+            f"{first.keyword!r} is not enforced, because {first.reason}; {advice}", first.pointer
+        )
+    request = Request({}, False, False, answer)
+    return _cached(cache, answer, answer.size, partial(Machine, request, answer_term(request), None, b""))
+
+
+def _cached(
+    cache: Cache[Machine], key: Hashable, request_size: int, build: Callable[[Any], Machine]
+) -> Machine:
+    machine = cache.get(key)
+    if machine is None:
+
+        def on_growth(machine: Machine, size: int) -> None:
+            cache.put(key, machine, size + request_size)
+
+        machine = build(on_growth)
+        on_growth(machine, machine.allowance)
+    return machine
+
+
+def ebnf_of(machine: Machine) -> str:
+    return to_ebnf(Residue().of_threads(machine.start_threads()), machine.fill)
+
+
+def reasoning_prefix(format: Format, reasoning: bool, prefix: str) -> str:
+    """`reasoning=True` is short for the format's reasoning opener at the start of the prefix."""
+    if reasoning and not prefix.lstrip().startswith(format.reasoning_opener):
+        return format.reasoning_opener + prefix
+    return prefix
+
+
+def parse(
+    text: str | bytes,
+    tools: Any = None,
+    format: str = "auto",
+    tool_choice: Any = "auto",
+    reasoning: bool = False,
+    *,
+    parallel_tool_calls: bool | None = True,
+    response_format: Any = None,
+    prefix: str = "",
+    truncated: bool = False,
+) -> dict[str, Any]:
+    """A whole reply, without its stop token, as an OpenAI message. Raises ParseError if the grammar refuses it."""
+    prefix = reasoning_prefix(named_format(format), reasoning, prefix)
+    parser = ReplySpec(format, tools, tool_choice, parallel_tool_calls, response_format, prefix).parser()
+    parser.feed(text)
+    parser.finish(truncated)
+    return parser.message

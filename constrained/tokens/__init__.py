@@ -1,0 +1,1 @@
+"""Tokens: the vocabulary, the masks and the matcher. This stage needs numpy and numba."""

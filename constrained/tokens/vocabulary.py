@@ -1,0 +1,63 @@
+"""What each token of a transformers tokenizer is, in bytes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ..errors import TokenizerError
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level vocabularies write printable bytes as themselves, and the others as U+0100 and up, in order.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
+
+
+class Vocabulary:
+    """`texts[id]` is empty for an id without bytes. Added tokens count as their text, special or not."""
+
+    def __init__(self, tokenizer: Any, size: int | None) -> None:
+        if not hasattr(tokenizer, "added_tokens_decoder"):
+            raise TokenizerError(f"expected a transformers tokenizer, not {type(tokenizer).__name__}")
+        ids: dict[str, int] = tokenizer.get_vocab()
+        added = tokenizer.added_tokens_decoder
+        self.size = max(ids.values()) + 1 if size is None else size
+        self.added = {
+            token.content: index
+            for index, token in added.items()
+            if index < self.size and not _BYTE_TOKEN.fullmatch(token.content)
+        }
+        self.special = {text for text, index in self.added.items() if added[index].special}
+        decode = _from_byte_fallback if "<0x0A>" in ids else _from_byte_level
+        self.texts = [b""] * self.size
+        for token, index in ids.items():
+            if index < self.size:
+                self.texts[index] = decode(token)
+        for text, index in self.added.items():
+            self.texts[index] = text.encode()
+        single = {text for text in self.texts if len(text) == 1}
+        for byte in (0x0A, *range(0x20, 0x7F)):
+            if bytes((byte,)) not in single:
+                raise TokenizerError(
+                    f"no token is {chr(byte)!r}; the tokenizer must be byte-level or have byte fallback, "
+                    "and vocab_size must cover it"
+                )
+        self._ids = ids
+
+    def ids_of(self, tokens: Iterable[str | None]) -> frozenset[int]:
+        """The ids of those of `tokens` that are in the vocabulary."""
+        found = (self._ids.get(token) for token in tokens if token)
+        return frozenset(index for index in found if index is not None and index < self.size)
+
+
+def _from_byte_level(token: str) -> bytes:
+    try:
+        return token.translate(_BYTE_LEVEL).encode("latin-1")
+    except UnicodeEncodeError:  # A marker kept in the vocabulary as plain text.
+        return token.encode()
+
+
+def _from_byte_fallback(token: str) -> bytes:
+    found = _BYTE_TOKEN.fullmatch(token)
+    return bytes.fromhex(found[1]) if found else token.replace("\u2581", " ").encode()

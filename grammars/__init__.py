@@ -1,0 +1,1 @@
+"""One EBNF file per model family. Data only."""
