@@ -1,0 +1,123 @@
+"""The engines under test, each driven the fastest way that it offers, on one thread.
+
+`prepare` is not timed. The peers get their grammar text from it for free; we get only the tools.
+`run` compiles, and then fills a mask and accepts a token for each step. It says whether all were accepted.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Protocol
+
+import llguidance
+import llguidance.hf
+import numpy as np
+import xgrammar
+
+import constrained
+
+from .workloads import Tools
+
+
+class Engine(Protocol):
+    name: str
+
+    def prepare(self, tools: Tools) -> Any: ...
+
+    def run(self, prepared: Any, tokens: list[int]) -> bool: ...
+
+
+class Ours:
+    name = "constrained"
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._compiler = constrained.Compiler(tokenizer, "granite4")
+        self._bitmask = self._compiler.allocate_bitmask()
+
+    def prepare(self, tools: Tools) -> Any:
+        return json.loads(json.dumps(tools))  # as a server would have them: new objects for each request
+
+    def run(self, prepared: Any, tokens: list[int]) -> bool:
+        matcher, bitmask = self._compiler.compile_tools(prepared).matcher(), self._bitmask
+        for token in tokens:
+            matcher.fill_bitmask(bitmask, 0)
+            if not matcher.accept_token(token):
+                return False
+        return True
+
+
+class XGrammar:
+    """Its own structural tag for this layout, and its own cache of compiled grammars."""
+
+    def __init__(self, tokenizer: Any, dynamic: bool, token_markers: bool = False) -> None:
+        self.name = "xgrammar" + ", dynamic" * dynamic + ", token markers" * token_markers
+        info = xgrammar.TokenizerInfo.from_huggingface(tokenizer)
+        self._compiler = xgrammar.GrammarCompiler(info, max_threads=1, enable_dynamic_compilation=dynamic)
+        self._bitmask = xgrammar.allocate_token_bitmask(1, info.vocab_size)
+        self._token_markers = token_markers
+
+    def prepare(self, tools: Tools) -> Any:
+        tag = xgrammar.get_model_structural_tag(
+            "qwen_3", tools, reasoning=False, exclude_special_tokens=False, token_markers=self._token_markers
+        )
+        return tag.model_dump_json()
+
+    def run(self, prepared: Any, tokens: list[int]) -> bool:
+        matcher = xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(prepared))
+        bitmask = self._bitmask
+        for token in tokens:
+            matcher.fill_next_token_bitmask(bitmask, 0)
+            if not matcher.accept_token(token):
+                return False
+        return True
+
+
+class LLGuidance:
+    """It has no cache of its own, so it is given one: a repeat copies the first request's matcher."""
+
+    def __init__(self, tokenizer: Any, flexible: bool, copy: bool = True) -> None:
+        self.name = "llguidance" + ", fixed whitespace" * (not flexible)
+        self._tokenizer = llguidance.hf.from_tokenizer(tokenizer)
+        self._markers = tokenizer.convert_tokens_to_ids(["<tool_call>", "</tool_call>"])
+        self._options = {"whitespace_flexible": flexible}
+        self._options |= {} if flexible else {"item_separator": ", ", "key_separator": ": "}  # type: ignore[dict-item]
+        self._bitmask = np.zeros((self._tokenizer.vocab_size + 31) // 32, np.int32)
+        self._matchers: dict[str, llguidance.LLMatcher] = {}
+
+    def prepare(self, tools: Tools) -> Any:
+        opener, closer = self._markers
+        rules = [
+            f'start: TEXT (<[{opener}]> "\\n{{\\"name\\": \\"" call "}}\\n" <[{closer}]> TEXT)*',
+            r"TEXT: /(.|\n)*/",
+            "call: " + " | ".join(f"call_{index}" for index in range(len(tools))),
+        ]
+        for index, tool in enumerate(tools):
+            name = json.dumps(tool["function"]["name"] + '", "arguments": ')
+            schema = {"additionalProperties": False, **tool["function"]["parameters"], "x-guidance": self._options}
+            rules.append(f"call_{index}: {name} %json {json.dumps(schema)}")
+        return llguidance.LLMatcher.grammar_from_lark("\n".join(rules))
+
+    def run(self, prepared: Any, tokens: list[int]) -> bool:
+        matcher = self._matchers.get(prepared)
+        if matcher is None:
+            self._matchers[prepared] = matcher = llguidance.LLMatcher(self._tokenizer, prepared, log_level=0)
+        else:
+            matcher.reset()
+        address, size = self._bitmask.ctypes.data, self._bitmask.nbytes
+        for token in tokens:
+            matcher.unsafe_compute_mask_ptr(address, size)
+            if not matcher.consume_token(token):
+                return False
+        return True
+
+
+def all_engines(tokenizer: Any) -> list[Engine]:
+    return [
+        Ours(tokenizer),
+        XGrammar(tokenizer, dynamic=False),
+        XGrammar(tokenizer, dynamic=True),
+        XGrammar(tokenizer, dynamic=False, token_markers=True),
+        XGrammar(tokenizer, dynamic=True, token_markers=True),
+        LLGuidance(tokenizer, flexible=True),
+        LLGuidance(tokenizer, flexible=False),
+    ]

@@ -1,0 +1,78 @@
+"""Grammar CPU per request, beside xgrammar and llguidance: compile, every mask and every accept.
+
+    python -m benchmarks.masks BFCL_FILE
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import time
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+from transformers import AutoTokenizer
+
+from .engines import Engine, all_engines
+from .workloads import MODEL, Job, agent_jobs, read_bfcl, small_jobs
+
+_BLOCK = 16  # New tool sets are run this many at a time, and then repeated.
+
+
+def measure(engines: list[Engine], jobs: list[Job], title: str) -> list[dict[str, list[float]]]:
+    """Milliseconds for each engine and job, new and then repeated. A job that any engine refuses is left out."""
+    times: dict[tuple[int, int, str], float] = {}
+    refused = defaultdict(set)
+    blocks = [range(start, min(start + _BLOCK, len(jobs))) for start in range(0, len(jobs), _BLOCK)]
+    for use, index in tqdm([(use, index) for block in blocks for use in (0, 1) for index in block], title):
+        turn = index % len(engines)
+        for engine in engines[turn:] + engines[:turn]:
+            prepared = engine.prepare(jobs[index].tools)
+            start = time.process_time()
+            accepted = engine.run(prepared, jobs[index].replies[use])
+            times[use, index, engine.name] = (time.process_time() - start) * 1000
+            if not accepted:
+                refused[engine.name].add(index)
+    kept = sorted(set(range(len(jobs))).difference(*refused.values()))
+    tools = statistics.mean(len(jobs[index].tools) for index in kept)
+    tokens = statistics.mean(len(jobs[index].replies[0]) for index in kept)
+    print(f"\n{title}: {len(kept)} requests, with {tools:.1f} tools and {tokens:.0f} tokens on average")
+    for name, indexes in refused.items():
+        print(f"  left out: {len(indexes)} whose reference reply {name} refuses")
+    return [{e.name: [times[use, index, e.name] for index in kept] for e in engines} for use in (0, 1)]
+
+
+def report(times: dict[str, list[float]], title: str, target: float) -> None:
+    print(f"\n  {title:36}{'mean':>10}{'median':>10}{'slowest':>10}  (ms)")
+    for name, values in times.items():
+        print(f"  {name:36}{statistics.mean(values):10.3f}{statistics.median(values):10.3f}{max(values):10.2f}")
+    ours, *peers = (statistics.mean(values) for values in times.values())
+    print(f"  {min(peers) / ours:.1f}x faster than the best peer; the target is {target}x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bfcl", type=Path, help="BFCL requests as gzipped JSON lines: tools, and reference calls")
+    parser.add_argument("--requests", type=int, default=400, help="the most for one workload")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    requests = read_bfcl(options.bfcl, options.seed)
+    small = list(islice(small_jobs(requests, tokenizer), options.requests))
+    # Each engine's tools must be new to it, and ours are cached per process, so the two workloads share none.
+    renamed = [
+        {"tools": [{**t, "function": {**t["function"], "name": f"app_{t['function']['name']}"}} for t in r["tools"]]}
+        for r in requests
+    ]
+    agent = list(islice(agent_jobs(renamed, tokenizer, options.seed), options.requests))
+    for title, jobs, targets in ("a few tools", small, (2, 4)), ("agent", agent, (3, 8)):
+        results = measure(all_engines(tokenizer), jobs, title)
+        for times, use, target in zip(results, ("new", "repeat"), targets, strict=True):
+            report(times, use, target)
+
+
+if __name__ == "__main__":
+    main()

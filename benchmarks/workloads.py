@@ -1,0 +1,87 @@
+"""Requests for the benchmarks, made from BFCL's tools and from text that ships with Python."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import random
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+MODEL = "ibm-granite/granite-4.0-350m"
+Tools = list[dict[str, Any]]
+
+
+@dataclass
+class Job:
+    """A tool set, and a reply as tokens for each of its two uses. Each ends in the stop token."""
+
+    tools: Tools
+    replies: tuple[list[int], list[int]]
+
+
+def read_bfcl(path: Path, seed: int) -> list[dict[str, Any]]:
+    with gzip.open(path, "rt", encoding="utf-8") as file:
+        requests = [json.loads(line) for line in file]
+    random.Random(seed).shuffle(requests)
+    return requests
+
+
+def _ordered(value: Any, schema: dict[str, Any]) -> Any:
+    """The peers need keys in the schema's order."""
+    if isinstance(value, list):
+        return [_ordered(item, schema.get("items", {})) for item in value]
+    if isinstance(value, dict):
+        known = schema.get("properties", {})
+        return {key: _ordered(value[key], known.get(key, {})) for key in [*known, *value] if key in value}
+    return value
+
+
+def reply_text(calls: list[dict[str, Any]], tools: Tools) -> str:
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
+    bodies = ({"name": c["name"], "arguments": _ordered(c["arguments"], schemas[c["name"]])} for c in calls)
+    return "\n".join(f"<tool_call>\n{json.dumps(body, ensure_ascii=False)}\n</tool_call>" for body in bodies)
+
+
+def _tokens(tokenizer: Any, text: str) -> list[int]:
+    return [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]
+
+
+def small_jobs(requests: list[dict[str, Any]], tokenizer: Any) -> Iterator[Job]:
+    """BFCL's requests with their reference calls. No tool's name comes twice, so a new set is new throughout."""
+    seen: set[str] = set()
+    for request in requests:
+        names = {tool["function"]["name"] for tool in request["tools"]}
+        if seen.isdisjoint(names):
+            seen |= names
+            tokens = _tokens(tokenizer, reply_text(request["calls"], request["tools"]))
+            yield Job(request["tools"], (tokens, tokens))
+
+
+def agent_jobs(requests: list[dict[str, Any]], tokenizer: Any, seed: int, size: int = 64) -> Iterator[Job]:
+    """Sets of tools that share none. A reply is prose and then a call that writes code, and never comes twice."""
+    generator = random.Random(seed)
+    pool = list({t["function"]["name"]: t for request in requests for t in request["tools"]}.values())
+    prose = "\n".join(topics.values())
+    sources = sorted(p for p in Path(sysconfig.get_path("stdlib")).glob("*.py") if p.stat().st_size > 20_000)
+
+    def excerpt(text: str, tokens: int) -> str:
+        start = generator.randrange(len(text) - 8000)
+        return str(tokenizer.decode(tokenizer.encode(text[start : start + 8000])[:tokens]))
+
+    def reply(tools: Tools) -> list[int]:
+        source = generator.choice(sources)
+        arguments = {"path": source.name, "text": excerpt(source.read_text(encoding="utf-8"), 380)}
+        call = reply_text([{"name": tools[-1]["function"]["name"], "arguments": arguments}], tools)
+        return _tokens(tokenizer, f"{excerpt(prose, 500)}\n{call}")
+
+    for start in range(0, len(pool) - size + 2, size - 1):
+        properties = {"path": {"type": "string"}, "text": {"type": "string"}}
+        parameters = {"type": "object", "properties": properties, "required": ["path", "text"]}
+        writer = {"type": "function", "function": {"name": f"write_file_{start}", "parameters": parameters}}
+        tools = [*pool[start : start + size - 1], writer]
+        yield Job(tools, (reply(tools), reply(tools)))
