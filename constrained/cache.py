@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import marshal
 import threading
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
-
-from cachetools import LRUCache
 
 from .errors import LimitError, SchemaError
 from .limits import LIMITS
@@ -19,21 +18,29 @@ Value = TypeVar("Value")
 class Cache(Generic[Value]):
     """Safe between threads. An entry that grows is put again with its new size."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._entries: LRUCache[Hashable, tuple[Value, int]] = LRUCache(max_bytes, lambda entry: entry[1])
+    def __init__(self, max_bytes: int, on_evict: Callable[[Value], object] = lambda value: None) -> None:
+        self.max_bytes = max_bytes
+        self._on_evict = on_evict
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self._size = 0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Value | None:
         with self._lock:
             entry = self._entries.get(key)
-        return None if entry is None else entry[0]
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
 
     def put(self, key: Hashable, value: Value, size: int) -> None:
         with self._lock:
-            if size <= self._entries.maxsize:
-                self._entries[key] = (value, size)
-            else:
-                self._entries.pop(key, None)
+            self._size += size - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = (value, size)
+            while self._size > self.max_bytes:
+                old, old_size = self._entries.popitem(last=False)[1]
+                self._size -= old_size
+                self._on_evict(old)
 
 
 def fingerprint(value: Any) -> bytes:

@@ -24,18 +24,17 @@ from .tokens.splits import Splitter
 from .tokens.vocabulary import Vocabulary
 
 # Every common lexeme in every common place, so that their scans are done before the first request.
-_COMMON = {
-    "properties": {
-        "a": {
-            "anyOf": [
-                {"type": ["string", "integer", "boolean", "null"]},
-                {"type": "array", "items": {"type": ["string", "number"]}},
-                {"type": "object", "additionalProperties": {"type": ["string", "integer"]}},
-            ]
-        },
-        "b": {"type": ["string", "number"]},
-    }
-}
+_PLAIN = [{"type": name} for name in ("string", "integer", "number", "boolean")]
+_COMMON = [
+    {"type": "object", "properties": {"a": value, "b": {"type": "null"}}, "required": ["a"]}
+    for value in (
+        *_PLAIN,
+        *({"type": "array", "items": item} for item in _PLAIN),
+        {"enum": ["a"]},
+        {"type": ["string", "null"]},
+        {"type": "object", "additionalProperties": _PLAIN[0]},
+    )
+]
 
 
 class Compiler:
@@ -50,7 +49,7 @@ class Compiler:
         self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
         self._evidence = Evidence(tokenizer, list(vocabulary.added))
         self._splitter = Splitter(vocabulary.texts)
-        self._machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes)
+        self._machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes, Machine.forget)
         self._eos = tokenizer.eos_token
         self._markers = {tokenizer.pad_token, tokenizer.unk_token, tokenizer.bos_token, tokenizer.eos_token}
         self._markers.update(token for token in vocabulary.special if token in self._evidence.chat)
@@ -62,10 +61,15 @@ class Compiler:
         except GrammarError:
             if format is not None:
                 raise
-        if self._format is None:
-            self.compile_json_schema(_COMMON)._warm()
-        else:
-            self.compile_tools([{"name": "f", "parameters": _COMMON}])._warm()
+        self._warm()
+
+    def _warm(self) -> None:
+        for schema in _COMMON:
+            if self._format is None:
+                grammar = self.compile_json_schema(schema)
+            else:
+                grammar = self.compile_tools([{"name": "f", "parameters": schema}])
+            grammar._masker.warm(grammar._machine)
 
     @property
     def format(self) -> str:
@@ -166,6 +170,3 @@ class Grammar:
 
     def to_ebnf(self) -> str:
         return ebnf_of(self._machine)
-
-    def _warm(self) -> None:
-        self._masker.warm(self._machine)

@@ -21,7 +21,7 @@ from .schema.keywords import Relaxed
 from .schema.request import BYTES_PER_KEY_BYTE, Request, checked, read_request
 from .schema.scalars import check_text
 
-_machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes)
+_machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes, Machine.forget)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
-"""Positions that depend on a request: in a set of words, in a counted string, in an undeclared key.
+"""Positions in a set of words, in a counted string, in an undeclared key and in a stretch.
 
-They are tuples, equal by value, so that no table has to hold them.
+The first three depend on a request. They are tuples, equal by value, so that no table has to hold them.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..grammar.ir import Chars, Terminal, Unused, Words
-from .spelling import BACKSLASH, Partial, Position, Spelled, spell, spelled
+from ..grammar.ir import ANY_BYTE, Stretch, Terminal, Undeclared, Unused, Words
+from .spelling import BACKSLASH, POOL, Partial, Pooled, Position, Spelled, spell, spelled
 
 MUST_ESCAPE = bytes([*range(0x20), *b'"\\'])
 
@@ -145,6 +146,11 @@ def counted(inner: Spelled | Partial, least: int, most: int | None) -> Position 
     return Counted(inner, least, most, None if least else inner.label, inner.follow)
 
 
+def is_fleeting(position: Position | None) -> bool:
+    """Whether it is far into a long count. Such positions are too many to keep anything about."""
+    return type(position) is Counted and max(position.least, position.most or 0) > 256
+
+
 class Unlisted(NamedTuple):
     """A key that so far is the start of a declared one, and may not end as one."""
 
@@ -175,17 +181,66 @@ class Unlisted(NamedTuple):
         return {byte: self.step(byte) for byte in self.inner.edges()}
 
 
+class Along(Pooled):
+    """In a Stretch: a position in each part that the bytes so far could be in. None stands for the end."""
+
+    __slots__ = ("_string", "label", "places", "spent", "stretch")
+    follow = ANY_BYTE
+
+    def __init__(self, stretch: Stretch, places: tuple[tuple[int, Any], ...]) -> None:
+        self.stretch = stretch
+        self.places = places
+        first = places[0][1]
+        self.label = 0 if places[-1][1] is None else None
+        self.spent = first is None
+        self._edges = None
+        # The inside of a string is skipped in bulk, up to where its closing quote could begin.
+        self._string = first if type(first) is Spelled and first.follow != ANY_BYTE else None
+
+    def _find_edges(self) -> dict[int, Any]:
+        moves = defaultdict(list)
+        for index, position in self.places:
+            for byte, target in position.edges().items() if position else ():
+                moves[byte].append((index, target))
+        targets = {places: along(self.stretch, places) for places in set(map(tuple, moves.values()))}
+        return {byte: targets[tuple(places)] for byte, places in moves.items()}
+
+    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        position, size = self, len(data)
+        while index < size and position.label is None:
+            if position._string:
+                index = position._string.run(data, index)[1]
+            target = index < size and (position._edges or position.edges()).get(data[index])
+            if not target:
+                break
+            position, index = target, index + 1
+        return position, index
+
+
+def along(stretch: Stretch, places: Iterable[tuple[int, Any]]) -> Along:
+    todo, kept = list(places), dict[tuple[int, Any], None]()
+    for index, position in todo:
+        if position is None or not position.spent:
+            kept[index, position] = None
+        if position is not None and position.label is not None:
+            todo.append((index + 1, start(stretch.parts[index + 1]) if index + 1 < len(stretch.parts) else None))
+    found: Along = POOL.get(Along, stretch, tuple(sorted(kept, key=lambda place: place[0])))
+    return found
+
+
 def start(terminal: Terminal) -> Any:
     """The position before `terminal`. A terminal is never empty, so there is one."""
-    if type(terminal) is Words:
-        terminal.start = terminal.start or word(terminal, 0, len(terminal.texts), 0, 0)
-        return terminal.start
-    if type(terminal) is Chars:
-        if terminal.start is None:
+    if isinstance(terminal, Unused):
+        return word(terminal.words, 0, len(terminal.words.texts), 0, terminal.used)
+    if isinstance(terminal, Undeclared):
+        chars, declared = terminal
+        return Unlisted(start(chars), start(declared)) if declared.texts else start(chars)
+    if terminal.start is None:
+        if isinstance(terminal, Words):
+            terminal.start = word(terminal, 0, len(terminal.texts), 0, 0)
+        elif isinstance(terminal, Stretch):
+            terminal.start = along(terminal, [(0, start(terminal.parts[0]))])
+        else:
             inner = spelled(terminal.language, terminal.state, terminal.escapes, terminal.follow)
             terminal.start = counted(inner, terminal.least, terminal.most)
-        return terminal.start
-    if type(terminal) is Unused:
-        return word(terminal.words, 0, len(terminal.words.texts), 0, terminal.used)
-    chars, declared = terminal  # type: ignore[misc]
-    return Unlisted(start(chars), start(declared)) if declared.texts else start(chars)
+    return terminal.start

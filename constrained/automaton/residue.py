@@ -7,9 +7,9 @@ from typing import Any
 
 from ..errors import SchemaError
 from ..grammar.ir import EMPTY, Chars, Rule, Switch, Term, Undeclared, Words, choice, sequence
-from .positions import Counted, Unlisted, Word
+from .positions import Along, Counted, Unlisted, Word, start
 from .spelling import Partial, Spelled
-from .states import STOP, Either, Inside, State
+from .states import STOP, Either, State
 from .walk import Thread, ahead
 
 
@@ -25,8 +25,6 @@ class Residue:
             return EMPTY
         if type(state.term) is Either:
             return choice(map(self._state, state.term.states))
-        if type(state.term) is Inside:
-            return self._inside(state.term.position, state.rest)
         if state not in self._rules:
             self._rules[state] = Rule("rest", lambda: sequence(state.term, self._state(state.rest)))
         return self._rules[state]
@@ -34,6 +32,16 @@ class Residue:
     def _inside(self, position: Any, rest: State) -> Term:
         if position is STOP:
             return EMPTY
+        if isinstance(position, Along):
+            parts = position.stretch.parts
+            # A part that can end here leads on to the start of the next by itself.
+            implied = {index + 1 for index, inner in position.places if inner and inner.label is not None}
+            rests = [
+                sequence(_terminal(inner), *parts[index + 1 :]) if inner else EMPTY
+                for index, inner in position.places
+                if index not in implied or (inner and inner != start(parts[index]))
+            ]
+            return sequence(choice(rests), self._state(rest.after(0)))
         if isinstance(position, Word):
             labels = list(position.indexes())
             return Switch(_terminal(position), lambda index: self._state(rest.after(labels[index])))
@@ -62,6 +70,8 @@ def expected(threads: list[Thread]) -> list[str]:
 def _names(position: Any) -> Iterator[str]:
     if position is STOP:
         yield "the end of the reply"
+    elif isinstance(position, Along):
+        yield from (name for _, inner in position.places if inner for name in _names(inner))
     elif isinstance(position, Word):
         texts = (position.words.texts[index] for index in position.indexes())
         yield from (repr(text.decode()) for text in texts if len(text) > position.depth)

@@ -53,12 +53,11 @@ _MULTIBYTE = (
 )
 
 
-class _Shared:
+class Pooled:
     """Interned, with its edges found on first use."""
 
     __slots__ = ("_edges",)
     _edges: dict[int, Any] | None
-    spent = False
 
     def _find_edges(self) -> dict[int, Any]:
         raise NotImplementedError
@@ -67,7 +66,7 @@ class _Shared:
         edges = self._edges
         if edges is None:
             self._edges = edges = self._find_edges()
-            _POOL.charge(self, 1500 + 40 * len(edges))
+            POOL.charge(self, 1500 + 40 * len(edges))
         return edges
 
     def step(self, byte: int) -> Position | None:
@@ -78,10 +77,10 @@ class _Pool:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.positions: dict[Hashable, Any] = {}
-        self._expanded: list[_Shared] = []
+        self._expanded: list[Pooled] = []
         self._size = 0
 
-    def charge(self, position: _Shared, size: int) -> None:
+    def charge(self, position: Pooled, size: int) -> None:
         self._size += size
         if self._size > self.max_bytes:
             expanded, self._expanded, self.positions, self._size = self._expanded, [], {}, size
@@ -93,13 +92,14 @@ class _Pool:
         return self.positions.get(key) or self.positions.setdefault(key, kind(*key))
 
 
-_POOL = _Pool(LIMITS.position_cache_bytes)
+POOL = _Pool(LIMITS.position_cache_bytes)
 
 
-class Spelled(_Shared):
+class Spelled(Pooled):
     """Between two characters."""
 
     __slots__ = ("_skip", "escapes", "follow", "label", "language", "state")
+    spent = False
 
     def __init__(self, language: Language, state: Hashable, escapes: int, follow: bytes) -> None:
         self.language: Any = language
@@ -140,11 +140,12 @@ class Spelled(_Shared):
         return bool(self.language.fits(self.state, least, most))
 
 
-class Partial(_Shared):
+class Partial(Pooled):
     """Inside a character. `rule` gives the edges from the `moves` that are left."""
 
     __slots__ = ("_count", "_escapes", "_moves", "_rule")
     label = None
+    spent = False
     follow = ANY_BYTE
 
     def __init__(self, rule: _Rule, moves: Moves, count: int, escapes: int) -> None:
@@ -172,12 +173,12 @@ _BYTES = -1  # in place of a count of escapes: the moves are over bytes already
 
 
 def spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
-    position: Spelled = _POOL.get(Spelled, language, state, escapes, follow)
+    position: Spelled = POOL.get(Spelled, language, state, escapes, follow)
     return position
 
 
 def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], count: int, escapes: int) -> Partial:
-    position: Partial = _POOL.get(Partial, rule, tuple(moves), count, escapes)
+    position: Partial = POOL.get(Partial, rule, tuple(moves), count, escapes)
     return position
 
 

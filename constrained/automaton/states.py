@@ -14,13 +14,13 @@ budget it forgets them all. A state stays valid for as long as anyone holds it: 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..grammar.ir import NEVER, Choice, Empty, Hole, Items, Mark, Members, Rule, Switch, Term, Then, Unclosed
+from ..grammar.ir import NEVER, Choice, Empty, Hole, Items, Mark, Members, Rule, Stretch, Switch, Term, Then, Unclosed
 from ..limits import LIMITS
 from ..schema.request import Request
-from .positions import start
+from .positions import Word, is_fleeting, start
 from .spelling import Position
 
 Entry = tuple[tuple[Mark, ...], Position, "State"]
@@ -48,66 +48,55 @@ class _Stop:
 STOP = _Stop()
 
 
-class Inside(NamedTuple):
-    """The rest of a lexeme, as a term."""
-
-    position: Position
-
-
 class State:
-    """`term` is a Term, an Inside, a frozenset of states, or the function of a Switch that waits for its label."""
+    """One of four things, followed by `rest`.
 
-    __slots__ = ("_branches", "_entries", "hosts", "mask", "owner", "rest", "shadow", "term", "tokens")
+    Between lexemes, `term` is a Term. Inside one, it is None and `position` is set. Right after the
+    terminal of a Switch, it is the Switch's function, which waits for the label. Or it is an Either.
+    """
 
-    def __init__(self, owner: Automaton, term: Any, rest: Any, shadow: bool, hosts: bool = False) -> None:
+    __slots__ = ("_entries", "branches", "edges", "hosts", "mask", "owner", "position", "rest", "shadow", "stays", "term")
+
+    def __init__(self, owner: Automaton, term: Any, position: Position | None, rest: Any, shadow: bool) -> None:
         self.owner = owner
         self.term = term
+        self.position = position
         self.rest: State = rest
         self.shadow = shadow  # whether it is part of an Unclosed reading
-        self.hosts = hosts  # whether it comes right after the reasoning that such readings depend on
-        self._entries: list[Entry] | None = None
-        self._branches: dict[int, State] | None = None
-        self.mask: Any = None  # These two are the token stage's.
-        self.tokens: dict[int, State] | None = None
+        self.hosts = False  # whether it comes right after the reasoning that such readings depend on
+        self.branches: dict[int, State] | None = None  # by label, if the label matters
+        self._entries: Sequence[Entry] | None = None
+        self.mask: Any = None  # These three are the token stage's.
+        self.edges: dict[int, State] | None = None
+        self.stays = b""
 
-    def entries(self) -> list[Entry]:
-        entries = self._entries
-        if entries is None:
-            entries = []
-            if type(self.term) is Either:
-                for state in self.term.states:
-                    entries += state.entries()
-            else:
-                self.owner.open(self.term, self.rest, (), entries)
-            self._entries = entries = self.owner.merge(entries) if len(entries) > 1 else entries
+    def entries(self) -> Sequence[Entry]:
+        known = self._entries
+        if known is not None:
+            return known
+        if self.position is not None:
+            return (((), self.position, self.rest),)
+        entries: list[Entry] = []
+        if type(self.term) is Either:
+            for state in self.term.states:
+                entries += state.entries()
+        else:
+            self.owner.open(self.term, self.rest, (), entries)
+        self._entries = entries = self.owner.merge(entries) if len(entries) > 1 else entries
         return entries
 
     def after(self, label: int) -> State:
         """The state that follows a lexeme that ended with `label`."""
-        return self
-
-
-class Branching(State):
-    """What follows the terminal of a Switch, or several states of which some may be that."""
-
-    __slots__ = ()
-
-    def after(self, label: int) -> State:
-        branches = self._branches
-        if branches is None:
-            self._branches = branches = {}
-        if label not in branches:
+        if self.branches is None:
+            return self
+        state = self.branches.get(label)
+        if state is None:
             if type(self.term) is Either:
-                branches[label] = self.owner.either([state.after(label) for state in self.term.states])
+                state = self.owner.either([member.after(label) for member in self.term.states])
             else:
-                branches[label] = self.owner.push(self.term(label), self.rest)
-        return branches[label]
-
-
-class Fleeting(State):
-    """Inside a long counted string. Each count is met once, so the state is neither interned nor cached."""
-
-    __slots__ = ()
+                state = self.owner.push(self.term(label), self.rest)
+            self.branches[label] = state
+        return state
 
 
 class Either(NamedTuple):
@@ -126,10 +115,10 @@ class Automaton:
         self._holes: dict[Hole, Term] = {}
         self._size = 0
         self.allowance = self.first_allowance
-        self.end, self._shadow_end = (State(self, STOP, None, shadow) for shadow in (False, True))
+        self.end, self._shadow_end = (State(self, STOP, None, None, shadow) for shadow in (False, True))
         for end in self.end, self._shadow_end:
             end._entries = [((), STOP, end)]
-        self.finished = State(self, NEVER, self.end, False)  # after a stop token
+        self.finished = State(self, NEVER, None, self.end, False)  # after a stop token
 
     def charge(self, size: int) -> None:
         self._size += size
@@ -143,30 +132,42 @@ class Automaton:
         """Called when `allowance`, the bytes that the states may take for now, has changed."""
 
     def forget(self) -> None:
+        """Drops all states. With their cycles broken they are freed at once, and not by a garbage collection."""
         states, self._states, self._size = self._states, {}, 0
         for state in list(states.values()):
-            state._entries = state._branches = state.mask = state.tokens = None
+            state._entries = state.mask = state.edges = None
+            if state.branches:
+                state.branches = {}
 
     def _intern(self, key: Any, state: State) -> State:
         self.charge(STATE_BYTES)
         return self._states.setdefault(key, state)
 
-    def push(self, term: Term | Inside, rest: State) -> State:
+    def push(self, term: Term, rest: State) -> State:
         key = (term, rest)
-        return self._states.get(key) or self._intern(key, State(self, term, rest, rest.shadow))
+        return self._states.get(key) or self._intern(key, State(self, term, None, rest, rest.shadow))
+
+    def inside(self, position: Position, rest: State) -> State:
+        """No loop comes back to a word, or to a count. Only the edges that lead to those states keep them."""
+        if type(position) is Word or is_fleeting(position):
+            return State(self, None, position, rest, rest.shadow)
+        key = (position, rest)
+        return self._states.get(key) or self._intern(key, State(self, None, position, rest, rest.shadow))
+
+    def _branching(self, key: Any, term: Any, rest: State | None, shadow: bool, hosts: bool) -> State:
+        state = State(self, term, None, rest, shadow)
+        state.branches, state.hosts = {}, hosts
+        return self._intern(key, state)
 
     def either(self, states: Iterable[State]) -> State:
         members = tuple(
-            dict.fromkeys(
-                m for state in states for m in (state.term.states if type(state.term) is Either else (state,))
-            )
+            dict.fromkeys(m for state in states for m in (state.term.states if type(state.term) is Either else (state,)))
         )
         if len(members) == 1:
             return members[0]
-        key = frozenset(members)
-        return self._states.get(key) or self._intern(
-            key,
-            Branching(self, Either(members), None, members[0].shadow, any(state.hosts for state in members)),
+        key = frozenset([state if state.position is None else (state.position, state.rest) for state in members])
+        return self._states.get(key) or self._branching(
+            key, Either(members), None, members[0].shadow, any(state.hosts for state in members)
         )
 
     def fill(self, hole: Hole) -> Term:
@@ -181,8 +182,8 @@ class Automaton:
                     marks, term = (*marks, term.head), term.tail
                 else:
                     term, rest = term.head, self.push(term.tail, rest)
-            elif kind is Inside:
-                return entries.append((marks, term.position, rest))
+            elif kind is Stretch:
+                return entries.append((marks, term.start or start(term), rest))
             elif kind is Choice:
                 for option in term.options:
                     self.open(option, rest, marks, entries)
@@ -191,9 +192,7 @@ class Automaton:
                 term = term.body()
             elif kind is Switch:
                 key = (term.then, rest)
-                after = self._states.get(key) or self._intern(
-                    key, Branching(self, *key, rest.shadow, term.hosts)
-                )
+                after = self._states.get(key) or self._branching(key, term.then, rest, rest.shadow, term.hosts)
                 return entries.append((marks, start(term.terminal), after))
             elif kind is Empty or kind is Mark:
                 marks = marks if kind is Empty else (*marks, term)

@@ -10,9 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .positions import Counted
 from .spelling import Position
-from .states import STOP, Automaton, Fleeting, Inside, State
+from .states import STOP, Automaton, State
 
 Thread = tuple[Position, State, Any]
 
@@ -94,12 +93,7 @@ def can_end(state: State) -> bool:
 
 
 def state_of(automaton: Automaton, threads: list[Thread]) -> State:
-    states = []
-    for position, rest, _ in threads:
-        if position.spent:
-            states.append(rest.after(position.label or 0))
-        elif type(position) is Counted and max(position.least, position.most or 0) > 256:
-            states.append(Fleeting(automaton, Inside(position), rest, rest.shadow))
-        else:
-            states.append(automaton.push(Inside(position), rest))
-    return states[0] if len(states) == 1 else automaton.either(states)
+    if len(threads) > 1:
+        return automaton.either([state_of(automaton, [thread]) for thread in threads])
+    position, rest, _ = threads[0]
+    return rest.after(position.label or 0) if position.spent else automaton.inside(position, rest)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from itertools import groupby
 
 from ..schema.checked import Schema
 from ..schema.request import Request
@@ -13,6 +15,8 @@ from .ir import (
     Chars,
     Hole,
     Mark,
+    Members,
+    Record,
     Rule,
     Switch,
     Term,
@@ -21,35 +25,45 @@ from .ir import (
     literal,
     sequence,
     span,
+    stretch,
     words,
 )
 from .links import Links, split
 from .syntax import Expression
 from .text import GAP, Ban, FreeText, whitespace
-from .values import JsonValues, PairValues, record
+from .values import JsonValues, PairValues
 
 
-def build(tree: Expression, builtin: Callable[[Expression], Term]) -> Term:
-    """The term for `tree`, with `builtin` for each built-in in it."""
-    if tree.kind == "text":
-        return literal(tree.text)
-    if tree.kind == "ws":
-        return whitespace()
-    if tree.kind.startswith("@"):
-        return builtin(tree)
-    parts = [build(child, builtin) for child in tree.children]
-    if tree.kind == "chain":
-        return sequence(*parts)
-    if tree.kind == "choice":
-        return choice(parts)
-    if tree.kind == "?":
-        return choice([*parts, EMPTY])
-    more: Term = Rule("more", lambda: choice([sequence(*parts, more), EMPTY]))
-    return more if tree.kind == "*" else sequence(*parts, more)
+class Template:
+    """A part of a format, with gaps where its built-ins stand. All that lies between them is built once."""
+
+    def __init__(self, tree: Expression) -> None:
+        self._tree = tree
+        self._parts: list[Template | Term] = []
+        for is_fixed, run in groupby(tree.children if tree.kind[0] != "@" else (), lambda t: t.kind in ("text", "ws")):
+            if not is_fixed:
+                self._parts += map(Template, run)
+                continue
+            terminals = [literal(part.text) if part.text else whitespace() for part in run]
+            self._parts += [stretch(*terminals)] if tree.kind == "chain" else terminals
+
+    def fill(self, builtin: Callable[[Expression], Term]) -> Term:
+        kind = self._tree.kind
+        if kind[0] == "@":
+            return builtin(self._tree)
+        parts = [part.fill(builtin) if isinstance(part, Template) else part for part in self._parts]
+        if kind == "chain":
+            return sequence(*parts)
+        if kind == "choice":
+            return choice(parts)
+        if kind == "?":
+            return choice([*parts, EMPTY])
+        more: Term = Rule("more", lambda: choice([sequence(*parts, more), EMPTY]))
+        return more if kind == "*" else sequence(*parts, more)
 
 
 def _fixed(parts: list[Expression]) -> Term:
-    return sequence(*(build(part, lambda _: EMPTY) for part in parts))
+    return Template(Expression("chain", "", parts)).fill(lambda builtin: EMPTY)
 
 
 class Call:
@@ -57,7 +71,8 @@ class Call:
         body = tree.children[0]
         links = Links(body, deep=True)
         name = next(part for part in body.children if part.kind == "@name")
-        before, self._after_name = split(body, "@name")
+        before, after = split(body, "@name")
+        self._after_name = Template(after)
         self.opener = before[0]
         self._name_escapes = int("json" in name.options)
         closers = {after.text[:1] for after in links.follow[name]}
@@ -73,19 +88,19 @@ class Call:
 
     def _tool(self, tool: Schema) -> Term:
         """Everything after the name. Most tools are never called, and never get here."""
-        if self not in tool.terms:
+        term: Term | None = tool.terms.get(self)
+        if term is None:
+            tool.terms[self] = term = Then(Mark.END, self._after_name.fill(partial(self._arguments, tool)))
+        return term
 
-            def arguments(part: Expression) -> Term:
-                if part.kind == "@each":
-                    return self._pairs[part].term(tool.node)
-                quoted = "quoted" in part.options
-                body = Rule("arguments", lambda: JsonValues(quoted).shapes(tool.node.shapes))
-                return span(Mark.QUOTED if quoted else Mark.ARGUMENTS, body)
-
-            tool.terms[self] = Rule(
-                str(tool.tool), lambda: Then(Mark.END, build(self._after_name, arguments))
-            )
-        term: Term = tool.terms[self]
+    def _arguments(self, tool: Schema, part: Expression) -> Term:
+        if part.kind == "@each":
+            return self._pairs[part].term(tool.node)
+        quoted = "quoted" in part.options
+        if quoted not in tool.terms:  # A format's calls may differ in their markers alone.
+            body = Rule(str(tool.tool), partial(JsonValues(quoted).shapes, tool.node.shapes))
+            tool.terms[quoted] = span(Mark.QUOTED if quoted else Mark.ARGUMENTS, body)
+        term: Term = tool.terms[quoted]
         return term
 
 
@@ -94,7 +109,8 @@ class _Pairs:
 
     def __init__(self, tree: Expression, links: Links, markers: set[str]) -> None:
         pair, *separator = tree.children
-        before, self._after_key = split(pair, "@key")
+        before, after = split(pair, "@key")
+        self._after_key = Template(after)
         self._before_first = sequence(_fixed(before), Mark.KEY)
         self._before_next = sequence(_fixed(separator), self._before_first)
         self._values = {}
@@ -116,10 +132,10 @@ class _Pairs:
         json = JsonValues()
 
         def after_key(node: Node) -> Term:
-            return Then(Mark.END, build(self._after_key, lambda part: self._values[part].term(node, json)))
+            return Then(Mark.END, self._after_key.fill(lambda part: self._values[part].term(node, json)))
 
         return choice(
-            record(shape, self._any_key, self._before_first, self._before_next, after_key)
+            Members(Record(shape, self._any_key, self._before_first, self._before_next, after_key))
             for shape in arguments.shapes
             if isinstance(shape, Object)
         )

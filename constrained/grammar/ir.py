@@ -11,13 +11,13 @@ of a terminal.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from ..schema.shapes import Object
+from ..schema.shapes import Node, Object
 
 ANY_BYTE = bytes(range(256))
 OTHER = -1  # in place of the index of a key that the schema doesn't declare
@@ -69,7 +69,7 @@ class Mark(IntEnum):
 class Words:
     """One of a sorted list of texts, in UTF-8. The label is the text's index."""
 
-    texts: list[bytes]
+    texts: Sequence[bytes]
     escapes: int = 0
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
@@ -89,6 +89,14 @@ class Chars:
     start: Any = field(default=None, init=False)  # the automaton's
 
 
+@dataclass(slots=True, eq=False)
+class Stretch:
+    """Several terminals in a row that no request changes, read as one. Requests share all work on it."""
+
+    parts: tuple[Words | Chars, ...]
+    start: Any = field(default=None, init=False)  # the automaton's
+
+
 class Unused(NamedTuple):
     """One of `words` whose bit in `used` is clear."""
 
@@ -103,7 +111,7 @@ class Undeclared(NamedTuple):
     words: Words
 
 
-Terminal = Words | Chars | Unused | Undeclared
+Terminal = Words | Chars | Stretch | Unused | Undeclared
 
 
 @dataclass(slots=True, eq=False)
@@ -156,18 +164,33 @@ class Rule:
         return self._body
 
 
-@dataclass(slots=True, eq=False)
 class Record:
-    """The members of an object: keys in any order, each at most once, the required ones all there."""
+    """The members of an object: keys in any order, each at most once, the required ones all there.
 
-    keys: Words
-    required: int  # a bit per key
-    banned: int  # keys that can hold no value
-    undeclared: Chars | None
-    before_first: Term
-    before_next: Term
-    after_key: Callable[[int], Term]  # by label, up to the end of the member
-    shape: Object
+    Keys are spelled like `any_key`. `value` gives the term from the end of a key to the end of its member.
+    """
+
+    __slots__ = ("_built", "_names", "_value", "banned", "before_first", "before_next", "keys", "required", "shape", "undeclared")
+
+    def __init__(self, shape: Object, any_key: Chars, before_first: Term, before_next: Term, value: Callable[[Node], Term]) -> None:
+        self.shape = shape
+        self.before_first = before_first
+        self.before_next = before_next
+        self._value = value
+        self._built: dict[int, Term] = {}
+        self._names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
+        self.keys = words(self._names, any_key.escapes, any_key.follow)
+        self.undeclared = any_key if shape.extra.shapes else None
+        self.required = self.banned = 0  # a bit for each key; a banned one can hold no value
+        for index, name in enumerate(self._names):
+            self.required |= (name in shape.required) << index
+            self.banned |= (not shape.properties[name].shapes) << index
+
+    def after_key(self, label: int) -> Term:
+        if label not in self._built:
+            node = self.shape.extra if label == OTHER else self.shape.properties[self._names[label]]
+            self._built[label] = self._value(node)
+        return self._built[label]
 
 
 class Members(NamedTuple):
@@ -255,10 +278,15 @@ def span(mark: Mark, term: Term) -> Term:
 
 
 def words(texts: Iterable[str], escapes: int = 0, follow: bytes = ANY_BYTE) -> Words:
-    return Words(sorted([text.encode() for text in texts]), escapes, follow)
+    return Words(tuple(sorted(map(str.encode, texts))), escapes, follow)
 
 
 @lru_cache(maxsize=1024)
 def literal(*texts: str, escapes: int = 0) -> Words:
     """One of some fixed texts. Equal literals are one object, so the readings that meet in them merge."""
     return Words(sorted(text.encode() for text in texts), escapes, shared=True)
+
+
+@lru_cache(maxsize=1024)
+def stretch(*parts: Words | Chars) -> Words | Chars | Stretch:
+    return parts[0] if len(parts) == 1 else Stretch(parts)

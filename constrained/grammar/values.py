@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
+from typing import Any
 
 from ..schema.pattern import ANY_TEXT
-from ..schema.shapes import Array, Constants, Node, Number, Object, Shape, String, Strings
+from ..schema.shapes import BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
 from .ir import (
     EMPTY,
     NEVER,
-    OTHER,
     Chars,
     Items,
     Mark,
@@ -26,47 +26,41 @@ from .ir import (
     literal,
     sequence,
     span,
+    stretch,
     words,
 )
 from .numbers import numbers
 from .text import LINE_START, FreeText, raw_string, whitespace
 
 
-def record(
-    shape: Object, any_key: Chars, before_first: Term, before_next: Term, after_key: Callable[[Node], Term]
-) -> Members:
-    """The members of `shape`, whose keys are spelled like `any_key`."""
-    names = sorted(shape.properties)  # Code points sort as their UTF-8 does.
-    required = banned = 0
-    for index, name in enumerate(names):
-        required |= (name in shape.required) << index
-        banned |= (not shape.properties[name].shapes) << index
-    built: dict[int, Term] = {}
+class _Spot:
+    """A place for a value: after the punctuation `lead`, which joins the value's first stretch."""
 
-    def after_label(label: int) -> Term:
-        if label not in built:
-            built[label] = after_key(shape.extra if label == OTHER else shape.properties[names[label]])
-        return built[label]
-
-    keys = Words([name.encode() for name in names], any_key.escapes, any_key.follow)
-    undeclared = any_key if shape.extra.shapes else None
-    return Members(Record(keys, required, banned, undeclared, before_first, before_next, after_label, shape))
+    def __init__(self, escapes: int, *lead: Words | Chars) -> None:
+        quote = literal('"', escapes=escapes)
+        self.lead = stretch(*lead) if lead else EMPTY
+        self.quote = stretch(*lead, quote)
+        self.whole: dict[Shape, Term] = {
+            BY_TYPE[name]: stretch(*lead, _scalar(BY_TYPE[name], escapes)) for name in ("boolean", "integer", "number")
+        }
+        self.whole[String()] = stretch(*lead, quote, _scalar(String(), escapes), quote)
 
 
 class _Punctuation:
     def __init__(self, escapes: int) -> None:
-        def token(text: str) -> Term:
-            return literal(text, escapes=escapes)
-
-        self.space = space = whitespace(escapes)
-        self.quote = token('"')
-        self.quote_start = b"\\" if escapes else b'"'
-        self.any_key = Chars(ANY_TEXT, ANY_TEXT.start, escapes + 1, self.quote_start)
-        self.open_object, self.close_object = sequence(token("{"), space), token("}")
-        self.open_array, self.close_array = sequence(token("["), space), token("]")
-        self.comma = sequence(token(","), space)
-        self.next_key = sequence(token(","), space, self.quote)
-        self.colon = sequence(self.quote, space, token(":"), space)
+        space = whitespace(escapes)
+        self.quote, comma, colon, self.open_object, close_object, self.open_array, close_array = (
+            literal(sign, escapes=escapes) for sign in '",:{}[]'
+        )
+        self.any_key = _scalar(String(), escapes)
+        self.first_key = stretch(space, self.quote)
+        self.next_key = stretch(space, comma, space, self.quote)
+        self.close_object = stretch(space, close_object)
+        self.close_array = stretch(space, close_array)
+        self.alone = _Spot(escapes)
+        self.after_key = _Spot(escapes, self.quote, space, colon, space)
+        self.item = _Spot(escapes, space)
+        self.comma = stretch(space, comma)
 
 
 _punctuation = cache(_Punctuation)
@@ -75,59 +69,59 @@ _punctuation = cache(_Punctuation)
 class JsonValues:
     """The terms for the nodes of one schema, each built when it is first reached."""
 
+    __slots__ = ("_escapes", "_rules", "_signs")
+
     def __init__(self, escapes: int = 0) -> None:
         self._escapes = escapes
         self._signs = _punctuation(escapes)
         self._rules: dict[Node, Rule] = {}
 
-    def node(self, node: Node) -> Term:
-        if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object | Strings):
-            return self._shape(node.shapes[0])
-        if node not in self._rules:
-            name = node.pointer.rpartition("/")[2] or "value"
-            self._rules[node] = Rule(name, lambda: self.shapes(node.shapes))
-        return self._rules[node]
-
     def shapes(self, shapes: Iterable[Shape]) -> Term:
-        return choice(map(self._shape, shapes))
+        return choice([self._shape(shape, self._signs.alone) for shape in shapes])
 
-    def _shape(self, shape: Shape) -> Term:
+    def after_key(self, node: Node) -> Term:
+        return self._node(node, self._signs.after_key)
+
+    def _node(self, node: Node, spot: _Spot) -> Term:
+        if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object):
+            return self._shape(node.shapes[0], spot)
+        if node not in self._rules:
+            self._rules[node] = Rule(node.pointer.rpartition("/")[2] or "value", partial(self.shapes, node.shapes))
+        return Then(spot.lead, self._rules[node])
+
+    def _shape(self, shape: Shape, spot: _Spot) -> Term:
         signs = self._signs
         if isinstance(shape, Object):
-            members = record(shape, signs.any_key, signs.quote, signs.next_key, self._after_key)
-            return Then(signs.open_object, Then(members, signs.close_object))
+            record = Record(shape, signs.any_key, signs.first_key, signs.next_key, self.after_key)
+            return Then(signs.open_object, Then(Members(record), signs.close_object))
         if isinstance(shape, Array):
             items, most = [], shape.most
             for node in (*shape.prefix, shape.items):
                 if not node.shapes:
                     most = len(items) if most is None else min(most, len(items))
                     break
-                items.append(Then(self.node(node), signs.space))
-            series = Series([*items], signs.comma, shape.least, most)
-            return sequence(signs.open_array, Items(series), signs.close_array)
+                items.append(self._node(node, signs.item))
+            return Then(signs.open_array, Then(Items(Series(items, signs.comma, shape.least, most)), signs.close_array))
         if isinstance(shape, Strings):
-            return sequence(
-                signs.quote, words(shape.values, self._escapes + 1, signs.quote_start), signs.quote
-            )
-        if isinstance(shape, Constants) and shape.texts[0][0] not in "ntf":
-            return words(shape.texts, self._escapes)
-        return _scalar(shape, self._escapes)
-
-    def _after_key(self, node: Node) -> Term:
-        return Then(self._signs.colon, Then(self.node(node), self._signs.space))
+            return Then(spot.quote, Then(words(shape.values, self._escapes + 1, signs.any_key.follow), signs.quote))
+        if shape in spot.whole:
+            return spot.whole[shape]
+        if isinstance(shape, String):
+            return Then(spot.quote, Then(_scalar(shape, self._escapes), signs.quote))
+        if isinstance(shape, Constants) and shape.texts[0] not in _PYTHON:
+            return sequence(spot.lead, words(shape.texts, self._escapes))
+        return sequence(spot.lead, _scalar(shape, self._escapes))
 
 
 @lru_cache(maxsize=1024)
-def _scalar(shape: Constants | Number | String, escapes: int) -> Term:
-    """Shared by all schemas."""
+def _scalar(shape: Any, escapes: int) -> Any:
+    """The terminal for a number, for the inside of a string, or for true, false and null. All schemas share it."""
     if isinstance(shape, Constants):
         return literal(*shape.texts, escapes=escapes)
     if isinstance(shape, Number):
         language = numbers(shape)
         return Chars(language, language.start, escapes)
-    signs = _punctuation(escapes)
-    body = Chars(shape.pattern, shape.pattern.start, escapes + 1, signs.quote_start, shape.least, shape.most)
-    return sequence(signs.quote, body, signs.quote)
+    return Chars(shape.pattern, shape.pattern.start, escapes + 1, b"\\" if escapes else b'"', shape.least, shape.most)
 
 
 _PYTHON = {"true": "True", "false": "False", "null": "None"}

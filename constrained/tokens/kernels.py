@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof, types
 
 DEAD = 0  # the table's row for no position
+_BYTES = typeof(b"")
 
 
 @njit(
@@ -42,24 +43,20 @@ def scan(
     return done, size
 
 
-@njit("void(int32[::1], int32[::1])", cache=True)  # type: ignore[untyped-decorator]
+@njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=True)  # type: ignore[untyped-decorator]
 def set_bits(row: Any, tokens: Any) -> None:
     for token in tokens:
         row[token >> 5] |= 1 << (token & 31)
 
 
-@njit("boolean(int32[:, :], int64, int32[::1], int32[::1])", cache=True)  # type: ignore[untyped-decorator]
-def fill_row(bitmask: Any, index: int, base: Any, extras: Any) -> bool:
-    """Writes the whole row, or returns False if the bitmask has no such row or is too narrow."""
-    if not 0 <= index < bitmask.shape[0] or bitmask.shape[1] < len(base):
-        return False
-    row = bitmask[index]
-    for word in range(len(base)):
-        row[word] = base[word]
-    row[len(base) :] = 0
-    for token in extras:
-        row[token >> 5] |= 1 << (token & 31)
-    return True
+@njit(types.void(types.int32[::1], _BYTES, _BYTES), cache=True)  # type: ignore[untyped-decorator]
+def fill_row(row: Any, base: Any, extras: Any) -> None:
+    """Writes the whole row, which is at least as long as `base`."""
+    words = np.frombuffer(base, np.int32)
+    for index in range(len(words)):
+        row[index] = words[index]
+    row[len(words) :] = 0
+    set_bits(row, np.frombuffer(extras, np.int32))
 
 
 @njit("void(int32[:, ::1], float32[:, ::1], float32[:, ::1])", cache=True)  # type: ignore[untyped-decorator]

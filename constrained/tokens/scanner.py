@@ -19,6 +19,7 @@ class Visits(NamedTuple):
     values: Ints
     rows: Ints
     counts: Ints
+    start: int  # the row that the scan began in
 
 
 class Scanner:
@@ -42,7 +43,8 @@ class Scanner:
     def scan(self, nodes: tuple[int, ...], position: Position) -> tuple[Visits, Visits]:
         """From `nodes`: the tokens that end inside the lexeme, and the nodes where a token can leave it."""
         trie, done, size = self._trie, 0, len(nodes)
-        self._queue[:, :size] = [[0], [self._row(position)], [0]]
+        start = self._row(position)
+        self._queue[:, :size] = [[0], [start], [0]]
         self._queue[0, :size] = nodes
         while True:
             done, size = kernels.scan(
@@ -61,8 +63,8 @@ class Scanner:
         exits = np.flatnonzero(np.frombuffer(trie.leads_to(position.follow), np.bool_).take(visited))
         exits = exits[self.labels(rows[exits]) >= 0]
         return (
-            Visits(tokens.take(inside), rows.take(inside), counts.take(inside)),
-            Visits(visited[exits], rows[exits], counts[exits]),
+            Visits(tokens.take(inside), rows.take(inside), counts.take(inside), start),
+            Visits(visited[exits], rows[exits], counts[exits], start),
         )
 
     def _row(self, position: Position) -> int:

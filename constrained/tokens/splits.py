@@ -13,12 +13,11 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..automaton.positions import MUST_ESCAPE, Counted, Unlisted, Word, first_character, word
+from ..automaton.positions import MUST_ESCAPE, Along, Counted, Unlisted, Word, first_character, word
 from ..automaton.spelling import BACKSLASH, Position, spell
 from ..grammar.ir import Words
 from ..limits import LIMITS
@@ -26,45 +25,39 @@ from . import kernels
 from .scanner import Scanner, Visits
 from .trie import NO_TOKEN, Ints, Trie
 
-_FEW = 6  # Up to this many tokens travel as ids. More go into a mask's shared row.
+Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
 
 
 class Frontier:
-    __slots__ = ("children", "counted", "nodes", "splits")
+    __slots__ = ("children", "counted", "escapes", "nodes", "splits")
 
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
         self.splits: dict[Position, Split] = {}
-        self.children: dict[int, list[int]] = {}  # by byte
+        self.children: dict[int, tuple[int, ...]] = {}  # by byte
+        self.escapes: dict[tuple[str, int], tuple[tuple[int, ...], Frontier | None]] = {}
         self.counted: dict[Position, _Counts] = {}
 
 
-class Bulk:
-    """Many tokens, as ids or as bits, whichever is smaller."""
+class Split:
+    """`ids` holds the tokens, or else `bits` does, if they are many. `stays` holds those that change nothing."""
 
-    __slots__ = ("_data", "_is_bits")
+    __slots__ = ("bits", "exits", "ids", "stays")
 
-    def __init__(self, ids: Ints, words: int) -> None:
-        self._is_bits = len(ids) > words
-        self._data = np.zeros(words, np.int32) if self._is_bits else ids
-        if self._is_bits:
-            kernels.set_bits(self._data, ids)
+    def __init__(self, ids: Ints, exits: Exits, words: int, stays: Ints | None = None) -> None:
+        self.exits = exits
+        self.ids, self.bits = (ids[:0].copy(), _pack(ids, words)) if len(ids) > words else (ids, None)
+        self.stays = _pack(stays, words) if stays is not None and len(stays) > words else None
 
     @property
     def size(self) -> int:
-        return self._data.nbytes
-
-    def add_to(self, row: Ints) -> None:
-        if self._is_bits:
-            row |= self._data
-        else:
-            kernels.set_bits(row, self._data)
+        return 500 + sum(array.nbytes for array in (self.ids, self.bits, self.stays) if array is not None)
 
 
-class Split(NamedTuple):
-    bulk: Bulk | None
-    tokens: list[int]
-    exits: list[tuple[int, Frontier]]  # by the label that the lexeme ends with
+def _pack(ids: Ints, words: int) -> Ints:
+    bits = np.zeros(words, np.int32)
+    kernels.set_bits(bits, ids)
+    return bits
 
 
 class _Counts(NamedTuple):
@@ -93,7 +86,7 @@ class Splitter:
         self._frontiers: dict[tuple[int, ...], Frontier] = {}
         self._scanner = Scanner(self.trie)
         self._size = 0
-        self.rows: dict[Any, Ints] = {}  # the masks' base rows
+        self.derived: dict[Any, Any] = {}  # what the masks make of splits; it goes when they go
         self.root = self._frontiers[0,] = Frontier((0,))
 
     def charge(self, size: int) -> None:
@@ -106,28 +99,39 @@ class Splitter:
         found = self._frontiers.get(key)
         if found is None:
             found = self._frontiers.setdefault(key, Frontier(key))
-            self.charge(600 + 80 * len(key))
+            self.charge(1000 + 80 * len(key))
         return found
 
-    def split(self, frontier: Frontier, position: Position) -> Split:
+    def collect(self, frontier: Frontier, position: Position, splits: list[Split], tokens: list[int]) -> Exits:
+        """Adds the tokens that end inside the lexeme to `splits` if requests share them, else to `tokens`."""
         if type(position) is Word and not position.words.shared:
-            return self._walk(frontier, position)
+            return self._walk(frontier, position, tokens)
         if type(position) is Unlisted:
-            return self._unlisted(frontier, position)
+            # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
+            exits = self.collect(frontier, position.inner, splits, tokens)
+            if taken := {node for _, end in self.collect(frontier, position.declared, [], []) for node in end.nodes}:
+                left = [(label, [node for node in end.nodes if node not in taken]) for label, end in exits]
+                exits = [(label, self.frontier(nodes)) for label, nodes in left if nodes]
+            return exits
         if type(position) is Counted:
             position = position.within(self.trie.depth)
         split = frontier.splits.get(position)
         if split is None:
-            if type(position) is Word:
-                split = self._walk(frontier, position)
-            elif type(position) is Counted:
-                split = self._count(frontier, position)
-            else:
-                inside, exits, labels, _ = self._scan(frontier, position)
-                split = self._assemble(inside.values, exits.values, labels)
-            frontier.splits[position] = split
-            self.charge(500 + (split.bulk.size if split.bulk else 8 * len(split.tokens)))
-        return split
+            frontier.splits[position] = split = self._split(frontier, position)
+            self.charge(split.size)
+        splits.append(split)
+        return split.exits
+
+    def _split(self, frontier: Frontier, position: Position) -> Split:
+        if type(position) is Counted:
+            return self._count(frontier, position)
+        inside, exits, labels, _ = self._scan(frontier, position)
+        stays = None
+        if frontier.nodes == (0,) and len(inside.values) > self.words:
+            stays = self.trie.ids(inside.values[inside.rows == inside.start])
+            if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
+                stays = stays[~self.trie.holds_any(position.follow)[stays]]
+        return Split(self.trie.ids(inside.values), self._exits(exits.values, labels), self.words, stays)
 
     def _scan(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, Ints, list[Any]]:
         with self._lock:
@@ -135,15 +139,11 @@ class Splitter:
             inside, exits = scanner.scan(frontier.nodes, position)
             return inside, exits, scanner.labels(exits.rows), scanner.positions
 
-    def _assemble(self, tokens: Ints, nodes: Ints, labels: Ints) -> Split:
-        ids = self.trie.ids(tokens) if self.trie.twins else tokens
+    def _exits(self, nodes: Ints, labels: Ints) -> Exits:
         ends = defaultdict(set)
         for node, label in zip(nodes.tolist(), labels.tolist(), strict=True):
             ends[label].add(node)
-        exits = [(label, self.frontier(sorted(found))) for label, found in ends.items()]
-        return (
-            Split(Bulk(ids, self.words), [], exits) if len(ids) > _FEW else Split(None, ids.tolist(), exits)
-        )
+        return [(label, self.frontier(sorted(found))) for label, found in ends.items()]
 
     def _count(self, frontier: Frontier, position: Counted) -> Split:
         inner, least, most = position[:3]
@@ -154,57 +154,38 @@ class Splitter:
             keys = inside.rows.astype(np.int64) * width + inside.counts
             distinct, groups = np.unique(keys, return_inverse=True)
             ends = [(positions[key // width], key % width) for key in distinct.tolist()]
-            frontier.counted[inner] = counts = _Counts(
-                inside.values, groups.astype(np.int32), ends, exits, labels
-            )
+            frontier.counted[inner] = counts = _Counts(inside.values, groups.astype(np.int32), ends, exits, labels)
             self.charge(8 * len(groups) + 100 * len(ends) + 16 * len(labels))
-        limit = self.trie.depth if most is None else most
+        limit = self.trie.depth if most is None else min(most, self.trie.depth)
         fits = [
             count <= limit and end.fits(max(least - count, 0), None if most is None else most - count)
             for end, count in counts.ends
         ]
-        leaves = (counts.exits.counts >= least) & (counts.exits.counts <= limit)
-        tokens = counts.tokens[np.array(fits, np.bool_).take(counts.groups)]
-        return self._assemble(tokens, counts.exits.values[leaves], counts.labels[leaves])
+        leaves = (counts.exits.counts >= min(least, limit + 1)) & (counts.exits.counts <= limit)
+        ids = self.trie.ids(counts.tokens[np.array(fits, np.bool_).take(counts.groups)])
+        return Split(ids, self._exits(counts.exits.values[leaves], counts.labels[leaves]), self.words)
 
-    def _unlisted(self, frontier: Frontier, position: Unlisted) -> Split:
-        """Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key."""
-        split = self.split(frontier, position.inner)
-        taken = {node for _, end in self.split(frontier, position.declared).exits for node in end.nodes}
-        if not taken:
-            return split
-        exits = [(label, [node for node in end.nodes if node not in taken]) for label, end in split.exits]
-        return split._replace(exits=[(label, self.frontier(nodes)) for label, nodes in exits if nodes])
-
-    def _walk(self, frontier: Frontier, position: Word) -> Split:
+    def _walk(self, frontier: Frontier, position: Word, tokens: list[int]) -> Exits:
         """Follows each word down the trie. This is most of the work that a new request does."""
         words, depth = position.words, position.depth
-        ends_here = self.trie.leads_to(words.follow)
-        tokens: list[int] = []
-        exits = []
+        exits: Exits = []
         for index in position.indexes():
-            ends: list[int] = []
-            self._follow(frontier, words.texts[index], depth, words.escapes, tokens, ends)
-            if ends and (ends := [node for node in ends if ends_here[node]]):
-                exits.append((index, self.frontier(ends)))
-        if self.trie.twins:
-            tokens = [index for token in tokens for index in self.trie.twins.get(token, (token,))]
-        return Split(None, tokens if position.low + 1 == position.high else list(set(tokens)), exits)
+            if ends := self._follow(frontier, words.texts[index], depth, words.escapes, tokens):
+                goes_on = self.trie.leads_to(words.follow)
+                if ends := [node for node in ends if goes_on[node]]:
+                    exits.append((index, self.frontier(ends)))
+        return exits
 
-    def _follow(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
-    ) -> None:
+    def _follow(self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]) -> list[int]:
+        """Adds the tokens that end within `text[start:]`, and gives the nodes that spell all of it."""
         size = len(text)
         if start == size:
-            ends += frontier.nodes
-            return
-        if escapes:
-            if self._children(frontier, BACKSLASH):
-                self._follow_escape(frontier, text, start, escapes, tokens, ends)
-            if text[start] in MUST_ESCAPE:
-                return
+            return list(frontier.nodes)
+        ends = self._follow_escape(frontier, text, start, escapes, tokens) if escapes else []
+        if escapes and text[start] in MUST_ESCAPE:
+            return ends
         first, token_at, find, backslash = self._first, self._token, self._find, self._backslash
-        for node in self._children(frontier, text[start]):
+        for node in frontier.children.get(text[start]) or self._children(frontier, text[start]):
             index = start
             while node >= 0:
                 index += 1
@@ -215,50 +196,38 @@ class Splitter:
                     break
                 if escapes:
                     if backslash[node]:
-                        self._follow_escape(self.frontier((node,)), text, index, escapes, tokens, ends)
+                        ends += self._follow_escape(self.frontier((node,)), text, index, escapes, tokens)
                     if text[index] in MUST_ESCAPE:
                         break
                 node = find(text[index], first[node], first[node + 1])
+        return ends
 
-    def _follow_escape(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
-    ) -> None:
+    def _follow_escape(self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]) -> list[int]:
         """The same, where the next character is written as an escape."""
-        if character := first_character(text, start):
-            split = frontier.splits.get(escape := _escape(character, escapes)) or self._split_escape(
-                frontier, escape
-            )
-            tokens += split.tokens
-            for _, after in split.exits:
-                self._follow(after, text, start + len(character.encode()), escapes, tokens, ends)
+        key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
+        inside, after = frontier.escapes.get(key) or self._escape(frontier, *key)
+        tokens += inside
+        return self._follow(after, text, start + len(key[0].encode()), escapes, tokens) if after else []
 
-    def _split_escape(self, frontier: Frontier, escape: Position) -> Split:
-        inside, exits, _, _ = self._scan(
-            self.frontier(children := self._children(frontier, BACKSLASH)), escape
-        )
-        tokens = [
-            self._token[node] for node in children if self._token[node] != NO_TOKEN
-        ] + inside.values.tolist()
-        after = [(0, self.frontier(exits.values.tolist()))] if len(exits.values) else []
-        frontier.splits[escape] = split = Split(None, tokens, after)
-        self.charge(500)
-        return split
+    def _escape(self, frontier: Frontier, character: str, escapes: int) -> tuple[tuple[int, ...], Frontier | None]:
+        tokens, after = [], None
+        if character and (children := self._children(frontier, BACKSLASH)):
+            position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
+            inside, exits, _, _ = self._scan(Frontier(children), position)
+            tokens = [token for node in children if (token := self._token[node]) != NO_TOKEN] + inside.values.tolist()
+            after = self.frontier(exits.values.tolist()) if len(exits.values) else None
+        frontier.escapes[character, escapes] = found = (tuple(tokens), after)
+        self.charge(300)
+        return found
 
-    def _children(self, frontier: Frontier, byte: int) -> list[int]:
+    def _children(self, frontier: Frontier, byte: int) -> tuple[int, ...]:
         children = frontier.children.get(byte)
         if children is None:
             first, find = self._first, self._find
             found = (find(byte, first[node], first[node + 1]) for node in frontier.nodes)
-            frontier.children[byte] = children = [node for node in found if node >= 0]
+            frontier.children[byte] = children = tuple(node for node in found if node >= 0)
             self._size += 100
         return children
 
 
 _DONE = word(Words([b""]), 0, 1, 0, 0)
-
-
-@lru_cache(maxsize=4096)
-def _escape(character: str, escapes: int) -> Position:
-    """The position after the backslash that begins an escape of `character`."""
-    position: Position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
-    return position

@@ -46,6 +46,8 @@ class Trie:
         self.twins = {NO_TOKEN - 1 - number: ids for number, ids in enumerate(shared.values())}
         self.token[list(shared)] = list(self.twins)
         self.token[0] = NO_TOKEN
+        self._data, self._lengths = data, lengths
+        self._holders: dict[bytes, NDArray[np.bool_]] = {}
         self._forks: dict[bytes, bytes] = {}
 
     def leads_to(self, follow: bytes) -> bytes:
@@ -56,7 +58,17 @@ class Trie:
             self._forks[follow] = flags.tobytes()
         return self._forks[follow]
 
+    def holds_any(self, some: bytes) -> NDArray[np.bool_]:
+        """For each token, whether it holds one of the bytes in `some`."""
+        if some not in self._holders:
+            flags = np.zeros(len(self._lengths), np.bool_)
+            flags[np.repeat(np.arange(len(flags)), self._lengths)[np.isin(self._data, list(some))]] = True
+            self._holders[some] = flags
+        return self._holders[some]
+
     def ids(self, tokens: Ints) -> Ints:
         """Values of `token` as plain ids."""
+        if not self.twins:
+            return tokens
         twins = [index for token in tokens[tokens < NO_TOKEN].tolist() for index in self.twins[token]]
         return np.concatenate([tokens[tokens >= 0], np.array(twins, np.int32)])

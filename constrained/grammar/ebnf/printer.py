@@ -14,6 +14,7 @@ from ..ir import (
     Items,
     Members,
     Rule,
+    Stretch,
     Switch,
     Term,
     Then,
@@ -57,6 +58,8 @@ class _Printer:
             return self._items(term)
         if isinstance(term, Switch):
             return self._terminal(term.terminal, lambda label: self.expression(term.then(label)))
+        if isinstance(term, Stretch):
+            return chain(*map(self.expression, term.parts))
         if isinstance(term, Words | Chars | Unused | Undeclared):
             return self._terminal(term, lambda label: "")
         # Plain EBNF can't make a reading lapse, so an Unclosed one is left out. Marks read nothing.
