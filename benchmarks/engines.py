@@ -93,7 +93,11 @@ class LLGuidance:
         ]
         for index, tool in enumerate(tools):
             name = json.dumps(tool["function"]["name"] + '", "arguments": ')
-            schema = {"additionalProperties": False, **tool["function"]["parameters"], "x-guidance": self._options}
+            schema = {
+                "additionalProperties": False,
+                **tool["function"]["parameters"],
+                "x-guidance": self._options,
+            }
             rules.append(f"call_{index}: {name} %json {json.dumps(schema)}")
         return llguidance.LLMatcher.grammar_from_lark("\n".join(rules))
 

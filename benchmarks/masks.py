@@ -1,6 +1,6 @@
 """Grammar CPU per request, beside xgrammar and llguidance: compile, every mask and every accept.
 
-    python -m benchmarks.masks BFCL_FILE
+python -m benchmarks.masks BFCL_FILE
 """
 
 from __future__ import annotations
@@ -48,14 +48,18 @@ def measure(engines: list[Engine], jobs: list[Job], title: str) -> list[dict[str
 def report(times: dict[str, list[float]], title: str, target: float) -> None:
     print(f"\n  {title:36}{'mean':>10}{'median':>10}{'slowest':>10}  (ms)")
     for name, values in times.items():
-        print(f"  {name:36}{statistics.mean(values):10.3f}{statistics.median(values):10.3f}{max(values):10.2f}")
+        print(
+            f"  {name:36}{statistics.mean(values):10.3f}{statistics.median(values):10.3f}{max(values):10.2f}"
+        )
     ours, *peers = (statistics.mean(values) for values in times.values())
     print(f"  {min(peers) / ours:.1f}x faster than the best peer; the target is {target}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bfcl", type=Path, help="BFCL requests as gzipped JSON lines: tools, and reference calls")
+    parser.add_argument(
+        "bfcl", type=Path, help="BFCL requests as gzipped JSON lines: tools, and reference calls"
+    )
     parser.add_argument("--requests", type=int, default=400, help="the most for one workload")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -64,7 +68,12 @@ def main() -> None:
     small = list(islice(small_jobs(requests, tokenizer), options.requests))
     # Each engine's tools must be new to it, and ours are cached per process, so the two workloads share none.
     renamed = [
-        {"tools": [{**t, "function": {**t["function"], "name": f"app_{t['function']['name']}"}} for t in r["tools"]]}
+        {
+            "tools": [
+                {**t, "function": {**t["function"], "name": f"app_{t['function']['name']}"}}
+                for t in r["tools"]
+            ]
+        }
         for r in requests
     ]
     agent = list(islice(agent_jobs(renamed, tokenizer, options.seed), options.requests))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-import marshal
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
+import msgspec
+
 from .errors import LimitError, SchemaError
 from .limits import LIMITS
 
 Value = TypeVar("Value")
+_encode = msgspec.msgpack.encode
 
 
 class Cache(Generic[Value]):
@@ -46,10 +48,8 @@ class Cache(Generic[Value]):
 def fingerprint(value: Any) -> bytes:
     """Bytes that are equal only for equal JSON values."""
     try:
-        # Several times faster than json.dumps. Version 2 has no back-references, so what it writes
-        # doesn't depend on which objects happen to be shared.
-        key = marshal.dumps(value, 2)
-    except ValueError:  # a subclass of dict or str, say
+        key = _encode(value)  # About ten times as fast as json.dumps, and this is most of a repeated compile.
+    except (TypeError, ValueError, OverflowError, RecursionError):  # an integer past 64 bits, say
         try:
             key = json.dumps(value).encode()
         except RecursionError:

@@ -17,24 +17,12 @@ from .grammar.format import Format, load_format
 from .limits import LIMITS
 from .reply.parser import Parser
 from .schema.keywords import Relaxed
-from .spec import ReplySpec, ebnf_of, reasoning_prefix, schema_machine, spec_machine
+from .spec import ReplySpec, ebnf_of, reasoning_prefix, reply_machine, schema_machine
 from .tokens.masks import Masker
 from .tokens.matcher import Matcher
 from .tokens.splits import Splitter
 from .tokens.vocabulary import Vocabulary
-
-# Every common lexeme in every common place, so that their scans are done before the first request.
-_PLAIN = [{"type": name} for name in ("string", "integer", "number", "boolean")]
-_COMMON = [
-    {"type": "object", "properties": {"a": value, "b": {"type": "null"}}, "required": ["a"]}
-    for value in (
-        *_PLAIN,
-        *({"type": "array", "items": item} for item in _PLAIN),
-        {"enum": ["a"]},
-        {"type": ["string", "null"]},
-        {"type": "object", "additionalProperties": _PLAIN[0]},
-    )
-]
+from .tokens.warmup import warm_up
 
 
 class Compiler:
@@ -61,15 +49,12 @@ class Compiler:
         except GrammarError:
             if format is not None:
                 raise
-        self._warm()
+        warm_up(self._masker(self._format, None), self._sample)
 
-    def _warm(self) -> None:
-        for schema in _COMMON:
-            if self._format is None:
-                grammar = self.compile_json_schema(schema)
-            else:
-                grammar = self.compile_tools([{"name": "f", "parameters": schema}])
-            grammar._masker.warm(grammar._machine)
+    def _sample(self, schema: Any) -> Machine:
+        if self._format is None:
+            return self.compile_json_schema(schema)._machine
+        return self.compile_tools([{"name": "f", "parameters": schema}])._machine
 
     @property
     def format(self) -> str:
@@ -94,7 +79,7 @@ class Compiler:
 
     def compile(self, spec: ReplySpec) -> Grammar:
         format = self._named(spec.format)
-        return Grammar(self, format, spec_machine(spec, format, self._machines))
+        return Grammar(self, format, reply_machine(self._machines, format, *spec._fields()))
 
     def compile_tools(
         self,
@@ -106,10 +91,13 @@ class Compiler:
         response_format: Any = None,
         prefix: str = "",
     ) -> Grammar:
-        prefix = reasoning_prefix(self._named("auto"), reasoning, prefix)
-        return self.compile(
-            ReplySpec("auto", tools, tool_choice, parallel_tool_calls, response_format, prefix)
+        format = self._format or self._named("auto")
+        if reasoning:
+            prefix = reasoning_prefix(format, reasoning, prefix)
+        machine = reply_machine(
+            self._machines, format, tools, tool_choice, parallel_tool_calls, response_format, prefix
         )
+        return Grammar(self, format, machine)
 
     def compile_json_schema(self, schema: Any, relax: bool = False) -> Grammar:
         """A reply that is one JSON value. A keyword that can't be enforced is refused, unless `relax`."""

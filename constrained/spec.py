@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from .grammar.format import Format, load_format
 from .limits import LIMITS
 from .reply.parser import Parser
 from .schema.keywords import Relaxed
-from .schema.request import BYTES_PER_KEY_BYTE, Request, checked, read_request
+from .schema.request import Request, checked, read_request
 from .schema.scalars import check_text
 
 _machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes, Machine.forget)
@@ -65,8 +65,11 @@ class ReplySpec:
     def parser(self) -> Parser:
         return Parser(self._machine())
 
+    def _fields(self) -> tuple[Any, ...]:
+        return self.tools, self.tool_choice, self.parallel_tool_calls, self.response_format, self.prefix
+
     def _machine(self) -> Machine:
-        return spec_machine(self, named_format(self.format), _machines)
+        return reply_machine(_machines, named_format(self.format), *self._fields())
 
 
 def named_format(description: str) -> Format:
@@ -75,21 +78,28 @@ def named_format(description: str) -> Format:
     return load_format(description)
 
 
-def spec_machine(spec: ReplySpec, format: Format, cache: Cache[Machine]) -> Machine:
-    """The automaton for `spec`. A cache serves one vocabulary, since masks are kept on the states."""
-    if not isinstance(spec.prefix, str):
-        raise SchemaError(f"the prefix must be a string, not {spec.prefix!r:.40}")
-    parallel = spec.parallel_tool_calls is None or bool(spec.parallel_tool_calls)
-    key = fingerprint((spec.tools, spec.tool_choice, parallel, spec.response_format, spec.prefix))
+def reply_machine(cache: Cache[Machine], format: Format, *fields: Any) -> Machine:
+    """The automaton for a spec's other fields. A cache serves one vocabulary, since states keep masks."""
+    key = (fingerprint(fields), format)
+    return cache.get(key) or _new_reply_machine(cache, key, *fields)
 
-    def build(on_growth: Callable[[Machine, int], None]) -> Machine:
-        request = read_request(spec.tools, spec.tool_choice, parallel, spec.response_format)
-        policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
-        prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required else None
-        check_text(spec.prefix, None)
-        return Machine(request, format.reply(policy), prefilled, spec.prefix.encode(), on_growth)
 
-    return _cached(cache, (key, format), BYTES_PER_KEY_BYTE * len(key), build)
+def _new_reply_machine(
+    cache: Cache[Machine],
+    key: tuple[bytes, Format],
+    tools: Any,
+    choice: Any,
+    parallel: Any,
+    answer: Any,
+    prefix: Any,
+) -> Machine:
+    if not isinstance(prefix, str):
+        raise SchemaError(f"the prefix must be a string, not {prefix!r:.40}")
+    check_text(prefix, None)
+    request, format = read_request(tools, choice, parallel, answer), key[1]
+    policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
+    prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required and prefix else None
+    return _keep(cache, key, Machine(request, format.reply(policy), prefilled, prefix.encode()))
 
 
 def schema_machine(schema: Any, relax: bool, cache: Cache[Machine] = _machines) -> Machine:
@@ -102,20 +112,12 @@ def schema_machine(schema: Any, relax: bool, cache: Cache[Machine] = _machines) 
             f"{first.keyword!r} is not enforced, because {first.reason}; {advice}", first.pointer
         )
     request = Request({}, False, False, answer)
-    return _cached(cache, answer, answer.size, partial(Machine, request, answer_term(request), None, b""))
+    return cache.get(answer) or _keep(cache, answer, Machine(request, answer_term(request), None, b""))
 
 
-def _cached(
-    cache: Cache[Machine], key: Hashable, request_size: int, build: Callable[[Any], Machine]
-) -> Machine:
-    machine = cache.get(key)
-    if machine is None:
-
-        def on_growth(machine: Machine, size: int) -> None:
-            cache.put(key, machine, size + request_size)
-
-        machine = build(on_growth)
-        on_growth(machine, machine.allowance)
+def _keep(cache: Cache[Machine], key: Hashable, machine: Machine) -> Machine:
+    machine.on_resize = partial(cache.put, key)
+    machine.on_growth()
     return machine
 
 

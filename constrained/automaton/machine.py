@@ -19,15 +19,10 @@ class Machine(Automaton):
     """`prefilled` is the same reply with free content before a required call, for a prefix that has some."""
 
     def __init__(
-        self,
-        request: Request,
-        reply: Term,
-        prefilled: Callable[[], Term] | None,
-        prefix: bytes,
-        on_growth: Callable[[Machine, int], None],
+        self, request: Request, reply: Term, prefilled: Callable[[], Term] | None, prefix: bytes
     ) -> None:
         super().__init__(request)
-        self._on_growth = on_growth
+        self.on_resize: Callable[[Machine, int], None] | None = None  # told the bytes that it may now take
         self._prefilled = prefilled
         self._twins: dict[Hashable, Machine] = {}
         self.prefix = prefix
@@ -39,15 +34,16 @@ class Machine(Automaton):
         self.start()
 
     def on_growth(self) -> None:
-        self._on_growth(self, sum(machine.allowance for machine in [self, *self._twins.values()]))
+        if self.on_resize:
+            parts = [self.allowance, 2 * len(self.prefix), *[schema.size for schema in self.request.schemas]]
+            self.on_resize(self, sum(parts, sum([twin.allowance for twin in self._twins.values()])))
 
     def twin(self, key: Hashable) -> Machine:
         """The same grammar with states of its own, to keep other masks on."""
         twin = self._twins.get(key)
         if twin is None:
-            twin = Machine(
-                self.request, self._plain, self._prefilled, self.prefix, lambda *_: self.on_growth()
-            )
+            twin = Machine(self.request, self._plain, self._prefilled, self.prefix)
+            twin.on_resize = lambda twin, size: self.on_growth()
             self._twins = dict([*self._twins.items(), (key, twin)][-4:])
             self.on_growth()
         return twin

@@ -223,7 +223,9 @@ def along(stretch: Stretch, places: Iterable[tuple[int, Any]]) -> Along:
         if position is None or not position.spent:
             kept[index, position] = None
         if position is not None and position.label is not None:
-            todo.append((index + 1, start(stretch.parts[index + 1]) if index + 1 < len(stretch.parts) else None))
+            todo.append(
+                (index + 1, start(stretch.parts[index + 1]) if index + 1 < len(stretch.parts) else None)
+            )
     found: Along = POOL.get(Along, stretch, tuple(sorted(kept, key=lambda place: place[0])))
     return found
 

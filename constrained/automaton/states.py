@@ -17,7 +17,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..grammar.ir import NEVER, Choice, Empty, Hole, Items, Mark, Members, Rule, Stretch, Switch, Term, Then, Unclosed
+from ..grammar.ir import (
+    NEVER,
+    Choice,
+    Empty,
+    Hole,
+    Items,
+    Mark,
+    Members,
+    Rule,
+    Stretch,
+    Switch,
+    Term,
+    Then,
+    Unclosed,
+)
 from ..limits import LIMITS
 from ..schema.request import Request
 from .positions import Word, is_fleeting, start
@@ -55,9 +69,23 @@ class State:
     terminal of a Switch, it is the Switch's function, which waits for the label. Or it is an Either.
     """
 
-    __slots__ = ("_entries", "branches", "edges", "hosts", "mask", "owner", "position", "rest", "shadow", "stays", "term")
+    __slots__ = (
+        "_entries",
+        "branches",
+        "edges",
+        "hosts",
+        "mask",
+        "owner",
+        "position",
+        "rest",
+        "shadow",
+        "stays",
+        "term",
+    )
 
-    def __init__(self, owner: Automaton, term: Any, position: Position | None, rest: Any, shadow: bool) -> None:
+    def __init__(
+        self, owner: Automaton, term: Any, position: Position | None, rest: Any, shadow: bool
+    ) -> None:
         self.owner = owner
         self.term = term
         self.position = position
@@ -161,11 +189,15 @@ class Automaton:
 
     def either(self, states: Iterable[State]) -> State:
         members = tuple(
-            dict.fromkeys(m for state in states for m in (state.term.states if type(state.term) is Either else (state,)))
+            dict.fromkeys(
+                m for state in states for m in (state.term.states if type(state.term) is Either else (state,))
+            )
         )
         if len(members) == 1:
             return members[0]
-        key = frozenset([state if state.position is None else (state.position, state.rest) for state in members])
+        key = frozenset(
+            [state if state.position is None else (state.position, state.rest) for state in members]
+        )
         return self._states.get(key) or self._branching(
             key, Either(members), None, members[0].shadow, any(state.hosts for state in members)
         )
@@ -192,7 +224,9 @@ class Automaton:
                 term = term.body()
             elif kind is Switch:
                 key = (term.then, rest)
-                after = self._states.get(key) or self._branching(key, term.then, rest, rest.shadow, term.hosts)
+                after = self._states.get(key) or self._branching(
+                    key, term.then, rest, rest.shadow, term.hosts
+                )
                 return entries.append((marks, start(term.terminal), after))
             elif kind is Empty or kind is Mark:
                 marks = marks if kind is Empty else (*marks, term)
@@ -214,7 +248,8 @@ class Automaton:
             if known is not entry:
                 merged[marks, position, rest.shadow] = (marks, position, self.either((known[2], rest)))
         # Where a value could be a string or another type, the other type comes first, and so wins.
-        return sorted(merged.values(), key=lambda entry: _RAW in entry[0])
+        return sorted(merged.values(), key=_is_raw)
 
 
-_RAW = Mark.RAW
+def _is_raw(entry: Entry) -> bool:
+    return bool(entry[0]) and Mark.RAW in entry[0]

@@ -30,10 +30,14 @@ def walk(threads: list[Thread], data: bytes, offset: int = 0) -> tuple[list[Thre
         moved: list[Thread] = []
         for position, rest, trail in threads:
             _step(position, rest, trail, data[index], offset + index, moved)
-        if len(moved) > 1 or (moved and moved[0][1].shadow):
-            moved = _merge(moved)
         if not moved:
             break
+        first, last = moved[0], moved[-1]
+        # Mostly there is one thread, or free text and a marker that may have begun in it: nothing to merge.
+        if len(moved) > 2 or first[1].shadow or last[1].shadow or (first is not last and first[0] == last[0]):
+            moved = _merge(moved)
+            if not moved:
+                break
         threads = moved
         index += 1
     return threads, index

@@ -40,7 +40,9 @@ class Template:
     def __init__(self, tree: Expression) -> None:
         self._tree = tree
         self._parts: list[Template | Term] = []
-        for is_fixed, run in groupby(tree.children if tree.kind[0] != "@" else (), lambda t: t.kind in ("text", "ws")):
+        for is_fixed, run in groupby(
+            tree.children if tree.kind[0] != "@" else (), lambda t: t.kind in ("text", "ws")
+        ):
             if not is_fixed:
                 self._parts += map(Template, run)
                 continue

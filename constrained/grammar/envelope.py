@@ -38,7 +38,9 @@ class _Place(NamedTuple):
 def answer_term(request: Request) -> Term:
     schema = request.answer
     assert schema is not None
-    term: Term = schema.terms.setdefault(None, Rule("answer", lambda: JsonValues().shapes(schema.node.shapes)))
+    term: Term = schema.terms.setdefault(
+        None, Rule("answer", lambda: JsonValues().shapes(schema.node.shapes))
+    )
     return span(Mark.ANSWER, term)
 
 

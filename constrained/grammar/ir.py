@@ -170,9 +170,27 @@ class Record:
     Keys are spelled like `any_key`. `value` gives the term from the end of a key to the end of its member.
     """
 
-    __slots__ = ("_built", "_names", "_value", "banned", "before_first", "before_next", "keys", "required", "shape", "undeclared")
+    __slots__ = (
+        "_built",
+        "_names",
+        "_value",
+        "banned",
+        "before_first",
+        "before_next",
+        "keys",
+        "required",
+        "shape",
+        "undeclared",
+    )
 
-    def __init__(self, shape: Object, any_key: Chars, before_first: Term, before_next: Term, value: Callable[[Node], Term]) -> None:
+    def __init__(
+        self,
+        shape: Object,
+        any_key: Chars,
+        before_first: Term,
+        before_next: Term,
+        value: Callable[[Node], Term],
+    ) -> None:
         self.shape = shape
         self.before_first = before_first
         self.before_next = before_next

@@ -41,7 +41,8 @@ class _Spot:
         self.lead = stretch(*lead) if lead else EMPTY
         self.quote = stretch(*lead, quote)
         self.whole: dict[Shape, Term] = {
-            BY_TYPE[name]: stretch(*lead, _scalar(BY_TYPE[name], escapes)) for name in ("boolean", "integer", "number")
+            BY_TYPE[name]: stretch(*lead, _scalar(BY_TYPE[name], escapes))
+            for name in ("boolean", "integer", "number")
         }
         self.whole[String()] = stretch(*lead, quote, _scalar(String(), escapes), quote)
 
@@ -86,7 +87,9 @@ class JsonValues:
         if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object):
             return self._shape(node.shapes[0], spot)
         if node not in self._rules:
-            self._rules[node] = Rule(node.pointer.rpartition("/")[2] or "value", partial(self.shapes, node.shapes))
+            self._rules[node] = Rule(
+                node.pointer.rpartition("/")[2] or "value", partial(self.shapes, node.shapes)
+            )
         return Then(spot.lead, self._rules[node])
 
     def _shape(self, shape: Shape, spot: _Spot) -> Term:
@@ -101,9 +104,14 @@ class JsonValues:
                     most = len(items) if most is None else min(most, len(items))
                     break
                 items.append(self._node(node, signs.item))
-            return Then(signs.open_array, Then(Items(Series(items, signs.comma, shape.least, most)), signs.close_array))
+            return Then(
+                signs.open_array,
+                Then(Items(Series(items, signs.comma, shape.least, most)), signs.close_array),
+            )
         if isinstance(shape, Strings):
-            return Then(spot.quote, Then(words(shape.values, self._escapes + 1, signs.any_key.follow), signs.quote))
+            return Then(
+                spot.quote, Then(words(shape.values, self._escapes + 1, signs.any_key.follow), signs.quote)
+            )
         if shape in spot.whole:
             return spot.whole[shape]
         if isinstance(shape, String):
@@ -121,7 +129,9 @@ def _scalar(shape: Any, escapes: int) -> Any:
     if isinstance(shape, Number):
         language = numbers(shape)
         return Chars(language, language.start, escapes)
-    return Chars(shape.pattern, shape.pattern.start, escapes + 1, b"\\" if escapes else b'"', shape.least, shape.most)
+    return Chars(
+        shape.pattern, shape.pattern.start, escapes + 1, b"\\" if escapes else b'"', shape.least, shape.most
+    )
 
 
 _PYTHON = {"true": "True", "false": "False", "null": "None"}

@@ -11,7 +11,7 @@ from .checked import Schema
 from .keywords import Relaxed
 from .scalars import check_text
 
-BYTES_PER_KEY_BYTE = 10  # what a schema's shapes and terms take, for each byte of its fingerprint
+_BYTES_PER_KEY_BYTE = 10  # what a schema's shapes and terms take, for each byte of its fingerprint
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
 _schemas: Cache[Schema] = Cache(LIMITS.tool_cache_bytes)
@@ -24,12 +24,15 @@ class Request(NamedTuple):
     answer: Schema | None  # what a response format asks of the content
 
     @property
+    def schemas(self) -> list[Schema]:
+        return [*self.tools.values(), *([self.answer] if self.answer else [])]
+
+    @property
     def relaxed(self) -> tuple[Relaxed, ...]:
-        schemas = [*self.tools.values(), self.answer]
-        return tuple(keyword for schema in schemas if schema for keyword in schema.relaxed)
+        return tuple(keyword for schema in self.schemas for keyword in schema.relaxed)
 
 
-def read_request(tools: Any, tool_choice: Any, parallel: bool, response_format: Any) -> Request:
+def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_format: Any) -> Request:
     declared: dict[str, Schema] = {}
     for index, tool in enumerate(tool_list(tools)):
         name, parameters = _name_and_parameters(tool, index)
@@ -43,14 +46,16 @@ def read_request(tools: Any, tool_choice: Any, parallel: bool, response_format: 
     allowed = declared if names is None else {name: declared[name] for name in names}
     if required and not allowed:
         raise SchemaError("tool_choice requires a call, but there are no tools")
-    return Request(allowed, required, parallel and not single, _answer(response_format))
+    return Request(
+        allowed, required, (parallel is None or bool(parallel)) and not single, _answer(response_format)
+    )
 
 
 def checked(schema: Any, tool: str | None = None) -> Schema:
     key = fingerprint((tool, schema))
     found = _schemas.get(key)
     if found is None:
-        found = Schema(schema, tool, 2000 + BYTES_PER_KEY_BYTE * len(key))
+        found = Schema(schema, tool, 2000 + _BYTES_PER_KEY_BYTE * len(key))
         _schemas.put(key, found, found.size)
     return found
 

@@ -50,13 +50,17 @@ def set_bits(row: Any, tokens: Any) -> None:
 
 
 @njit(types.void(types.int32[::1], _BYTES, _BYTES), cache=True)  # type: ignore[untyped-decorator]
-def fill_row(row: Any, base: Any, extras: Any) -> None:
+def _fill_row(row: Any, base: Any, extras: Any) -> None:
     """Writes the whole row, which is at least as long as `base`."""
     words = np.frombuffer(base, np.int32)
     for index in range(len(words)):
         row[index] = words[index]
     row[len(words) :] = 0
     set_bits(row, np.frombuffer(extras, np.int32))
+
+
+# The compiled function itself. Choosing it by the arguments' types would take as long as running it.
+fill_row = _fill_row.get_overload(_fill_row.signatures[0])
 
 
 @njit("void(int32[:, ::1], float32[:, ::1], float32[:, ::1])", cache=True)  # type: ignore[untyped-decorator]

@@ -79,7 +79,9 @@ class Matcher:
         state, repeats, history, left = self._state, self._repeats, self._history, count
         while left > repeats:
             if history is None:
-                raise ValueError(f"can't roll back {count} tokens: only {count - left + repeats} were accepted")
+                raise ValueError(
+                    f"can't roll back {count} tokens: only {count - left + repeats} were accepted"
+                )
             left -= repeats + 1
             state, repeats, history = history
         self._state, self._repeats, self._history = state, repeats - left, history

@@ -19,7 +19,9 @@ class Rows(dict[int, tuple[Any, Any]]):
     def __missing__(self, index: int) -> tuple[Any, Any]:
         array = self.bitmask.numpy() if getattr(self.bitmask, "is_cpu", False) else self.bitmask
         if not (isinstance(array, np.ndarray) and array.dtype == np.int32 and array.ndim in (1, 2)):
-            raise TypeError("the bitmask must be an int32 numpy array or CPU tensor, of one or two dimensions")
+            raise TypeError(
+                "the bitmask must be an int32 numpy array or CPU tensor, of one or two dimensions"
+            )
         array = np.atleast_2d(array)
         if not 0 <= index < len(array) or array.shape[1] < self._words:
             raise ValueError(f"a bitmask of shape {array.shape} has no row {index} of {self._words} words")

@@ -102,14 +102,18 @@ class Splitter:
             self.charge(1000 + 80 * len(key))
         return found
 
-    def collect(self, frontier: Frontier, position: Position, splits: list[Split], tokens: list[int]) -> Exits:
+    def collect(
+        self, frontier: Frontier, position: Position, splits: list[Split], tokens: list[int]
+    ) -> Exits:
         """Adds the tokens that end inside the lexeme to `splits` if requests share them, else to `tokens`."""
         if type(position) is Word and not position.words.shared:
             return self._walk(frontier, position, tokens)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
             exits = self.collect(frontier, position.inner, splits, tokens)
-            if taken := {node for _, end in self.collect(frontier, position.declared, [], []) for node in end.nodes}:
+            if taken := {
+                node for _, end in self.collect(frontier, position.declared, [], []) for node in end.nodes
+            }:
                 left = [(label, [node for node in end.nodes if node not in taken]) for label, end in exits]
                 exits = [(label, self.frontier(nodes)) for label, nodes in left if nodes]
             return exits
@@ -154,7 +158,9 @@ class Splitter:
             keys = inside.rows.astype(np.int64) * width + inside.counts
             distinct, groups = np.unique(keys, return_inverse=True)
             ends = [(positions[key // width], key % width) for key in distinct.tolist()]
-            frontier.counted[inner] = counts = _Counts(inside.values, groups.astype(np.int32), ends, exits, labels)
+            frontier.counted[inner] = counts = _Counts(
+                inside.values, groups.astype(np.int32), ends, exits, labels
+            )
             self.charge(8 * len(groups) + 100 * len(ends) + 16 * len(labels))
         limit = self.trie.depth if most is None else min(most, self.trie.depth)
         fits = [
@@ -176,7 +182,9 @@ class Splitter:
                     exits.append((index, self.frontier(ends)))
         return exits
 
-    def _follow(self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]) -> list[int]:
+    def _follow(
+        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]
+    ) -> list[int]:
         """Adds the tokens that end within `text[start:]`, and gives the nodes that spell all of it."""
         size = len(text)
         if start == size:
@@ -202,19 +210,32 @@ class Splitter:
                 node = find(text[index], first[node], first[node + 1])
         return ends
 
-    def _follow_escape(self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]) -> list[int]:
+    def _follow_escape(
+        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]
+    ) -> list[int]:
         """The same, where the next character is written as an escape."""
         key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
         inside, after = frontier.escapes.get(key) or self._escape(frontier, *key)
         tokens += inside
         return self._follow(after, text, start + len(key[0].encode()), escapes, tokens) if after else []
 
-    def _escape(self, frontier: Frontier, character: str, escapes: int) -> tuple[tuple[int, ...], Frontier | None]:
+    def scan_escapes(self, characters: str) -> None:
+        """Looks ahead for the escapes of `characters`, wherever a word has begun so far."""
+        for frontier in list(self._frontiers.values()):
+            if any(escapes == 1 for _, escapes in frontier.escapes):
+                for character in characters:
+                    self._escape(frontier, character, 1)
+
+    def _escape(
+        self, frontier: Frontier, character: str, escapes: int
+    ) -> tuple[tuple[int, ...], Frontier | None]:
         tokens, after = [], None
         if character and (children := self._children(frontier, BACKSLASH)):
             position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
             inside, exits, _, _ = self._scan(Frontier(children), position)
-            tokens = [token for node in children if (token := self._token[node]) != NO_TOKEN] + inside.values.tolist()
+            tokens = [
+                token for node in children if (token := self._token[node]) != NO_TOKEN
+            ] + inside.values.tolist()
             after = self.frontier(exits.values.tolist()) if len(exits.values) else None
         frontier.escapes[character, escapes] = found = (tuple(tokens), after)
         self.charge(300)

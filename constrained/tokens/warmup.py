@@ -1,0 +1,56 @@
+"""Scans the common lexemes at start-up, so that no request has to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from ..automaton.machine import Machine
+from ..automaton.positions import Along, Word
+from ..automaton.spelling import BACKSLASH
+from ..automaton.walk import ahead, state_of, threads_of, walk
+from ..grammar.numbers import Numbers
+from .masks import Masker
+
+_PLAIN = [{"type": name} for name in ("string", "integer", "number", "boolean")]
+_VALUES = [
+    *_PLAIN,
+    *({"type": "array", "items": item} for item in _PLAIN),
+    {"enum": ["a"]},
+    {"type": ["string", "null"]},
+    {"type": "object", "additionalProperties": _PLAIN[0]},
+]
+
+
+def warm_up(masker: Masker, compile: Callable[[Any], Machine]) -> None:
+    """`compile` gives the automaton of a reply that holds an object of the given schema."""
+    for value in _VALUES:
+        _explore(
+            masker, compile({"type": "object", "properties": {"a": value, "b": _PLAIN[3]}, "required": ["a"]})
+        )
+    masker.splitter.scan_escapes(bytes(range(0x20, 0x7F)).decode())
+
+
+def _explore(masker: Masker, machine: Machine) -> None:
+    """Finds the masks along every path, a little way into each open-ended lexeme."""
+    states, seen, visits = [machine.start()], set(), Counter[Any]()
+    for state in states:
+        masker.mask(state)
+        threads = threads_of(state)
+        for position, rest, _ in ahead(threads):
+            for index, inner in position.places if type(position) is Along else [(0, position)]:
+                lexeme = (rest, index, getattr(position, "stretch", None))
+                for target, byte in _ways(inner).items() if inner and not rest.shadow else ():
+                    room = 80 if isinstance(getattr(inner, "language", None), Numbers) else 3
+                    if (target, lexeme) not in seen and (type(inner) is Word or visits[lexeme] < room):
+                        seen.add((target, lexeme))
+                        visits[lexeme] += 1
+                        states.append(state_of(machine, walk(threads, bytes((byte,)))[0]))
+
+
+def _ways(position: Any) -> dict[Any, int]:
+    """An ASCII byte for each next position. Words are left unescaped, and numbers without an exponent."""
+    skipped = b"eE" if isinstance(getattr(position, "language", None), Numbers) else b""
+    skipped += bytes([BACKSLASH]) if type(position) is Word and position.words.escapes else b""
+    return {target: byte for byte, target in position.edges().items() if byte < 0x80 and byte not in skipped}
