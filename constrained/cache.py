@@ -17,14 +17,29 @@ Value = TypeVar("Value")
 _encode = msgspec.msgpack.encode
 
 
+class Account:
+    """The bytes of something that grows. While it is in a cache they count towards that cache's total too."""
+
+    __slots__ = ("parent", "size")
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+        self.parent: Account | None = None
+
+    def add(self, size: int) -> None:
+        self.size += size
+        if (parent := self.parent) is not None:
+            parent.size += size
+
+
 class Cache(Generic[Value]):
-    """Safe between threads. An entry that grows is put again with its new size."""
+    """Safe between threads. Entries may grow, and each use of the cache evicts what no longer fits."""
 
     def __init__(self, max_bytes: int, on_evict: Callable[[Value], object] = lambda value: None) -> None:
         self.max_bytes = max_bytes
+        self.total = Account()
         self._on_evict = on_evict
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self._size = 0
+        self._entries: OrderedDict[Hashable, tuple[Value, Account]] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Value | None:
@@ -33,22 +48,33 @@ class Cache(Generic[Value]):
             if entry is None:
                 return None
             self._entries.move_to_end(key)
+            if self.total.size > self.max_bytes:
+                self._evict()
             return entry[0]
 
-    def put(self, key: Hashable, value: Value, size: int) -> None:
+    def put(self, key: Hashable, value: Value, account: Account) -> Value:
+        """Returns the cached value, which is another if a thread got there first."""
         with self._lock:
-            self._size += size - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = (value, size)
-            while self._size > self.max_bytes:
-                old, old_size = self._entries.popitem(last=False)[1]
-                self._size -= old_size
-                self._on_evict(old)
+            entry = self._entries.setdefault(key, (value, account))
+            if entry[1] is account:
+                account.parent = self.total
+                self.total.size += account.size
+                if self.total.size > self.max_bytes:
+                    self._evict()
+            return entry[0]
+
+    def _evict(self) -> None:
+        while self._entries and self.total.size > self.max_bytes:
+            value, account = self._entries.popitem(last=False)[1]
+            account.parent = None
+            self.total.size -= account.size
+            self._on_evict(value)
 
 
 def fingerprint(value: Any) -> bytes:
     """Bytes that are equal only for equal JSON values."""
     try:
-        key = _encode(value)  # About ten times as fast as json.dumps, and this is most of a repeated compile.
+        key = _encode(value)  # Several times as fast as json.dumps, and this is most of a repeated compile.
     except (TypeError, ValueError, OverflowError, RecursionError):  # an integer past 64 bits, say
         try:
             key = json.dumps(value).encode()

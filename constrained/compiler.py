@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .automaton.machine import Machine
-from .cache import Cache
+from .cache import Cache, fingerprint
 from .detect import Evidence
 from .errors import GrammarError, TokenizerError
 from .grammar.format import Format, load_format
@@ -21,6 +21,7 @@ from .spec import ReplySpec, ebnf_of, reasoning_prefix, reply_machine, schema_ma
 from .tokens.masks import Masker
 from .tokens.matcher import Matcher
 from .tokens.splits import Splitter
+from .tokens.steps import StepTable
 from .tokens.vocabulary import Vocabulary
 from .tokens.warmup import warm_up
 
@@ -37,7 +38,7 @@ class Compiler:
         self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
         self._evidence = Evidence(tokenizer, list(vocabulary.added))
         self._splitter = Splitter(vocabulary.texts)
-        self._machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes, Machine.forget)
+        self._grammars: Cache[Grammar] = Cache(LIMITS.grammar_cache_bytes, Grammar._forget)
         self._eos = tokenizer.eos_token
         self._markers = {tokenizer.pad_token, tokenizer.unk_token, tokenizer.bos_token, tokenizer.eos_token}
         self._markers.update(token for token in vocabulary.special if token in self._evidence.chat)
@@ -49,12 +50,12 @@ class Compiler:
         except GrammarError:
             if format is not None:
                 raise
-        warm_up(self._masker(self._format, None), self._sample)
+        warm_up(self._sample)
 
-    def _sample(self, schema: Any) -> Machine:
+    def _sample(self, schema: Any) -> StepTable:
         if self._format is None:
-            return self.compile_json_schema(schema)._machine
-        return self.compile_tools([{"name": "f", "parameters": schema}])._machine
+            return self.compile_json_schema(schema)._table
+        return self.compile_tools([{"name": "f", "parameters": schema}])._table
 
     @property
     def format(self) -> str:
@@ -78,8 +79,7 @@ class Compiler:
         return self._named("auto").prefix_of(prompt)
 
     def compile(self, spec: ReplySpec) -> Grammar:
-        format = self._named(spec.format)
-        return Grammar(self, format, reply_machine(self._machines, format, *spec._fields()))
+        return self._compile(self._named(spec.format), reply_machine, spec._fields())
 
     def compile_tools(
         self,
@@ -94,14 +94,23 @@ class Compiler:
         format = self._format or self._named("auto")
         if reasoning:
             prefix = reasoning_prefix(format, reasoning, prefix)
-        machine = reply_machine(
-            self._machines, format, tools, tool_choice, parallel_tool_calls, response_format, prefix
+        return self._compile(
+            format, reply_machine, (tools, tool_choice, parallel_tool_calls, response_format, prefix)
         )
-        return Grammar(self, format, machine)
 
     def compile_json_schema(self, schema: Any, relax: bool = False) -> Grammar:
         """A reply that is one JSON value. A keyword that can't be enforced is refused, unless `relax`."""
-        return Grammar(self, self._format, schema_machine(schema, relax, self._machines))
+        return self._compile(self._format, lambda format, *values: schema_machine(*values), (schema, relax))
+
+    def _compile(
+        self, format: Format | None, build: Callable[..., Machine], values: tuple[Any, ...]
+    ) -> Grammar:
+        key = (fingerprint(values), format)
+        grammar = self._grammars.get(key)
+        if grammar is None:
+            machine = build(format, *values)
+            grammar = self._grammars.put(key, Grammar(self, format, machine), machine.account)
+        return grammar
 
     def _named(self, description: str) -> Format:
         if description == "auto":
@@ -128,10 +137,14 @@ class Grammar:
     def __init__(self, compiler: Compiler, format: Format | None, machine: Machine) -> None:
         self.compiler = compiler
         self._format = format
-        self._masker = compiler._masker(format, None)
         self._machine = machine
+        self._table = StepTable(machine, compiler._masker(format, None))
+        self._other_tables: dict[frozenset[int], StepTable] = {}  # by their stop tokens
 
-    @cached_property
+    def _forget(self) -> None:
+        self._machine.forget()
+
+    @property
     def relaxed(self) -> tuple[Relaxed, ...]:
         """The keywords that the masks don't enforce."""
         return self._machine.request.relaxed
@@ -139,19 +152,24 @@ class Grammar:
     @property
     def stop_token_ids(self) -> list[int]:
         """The format's stop tokens and the tokenizer's EOS."""
-        return sorted(self._masker.stops)
+        return sorted(self._table.masker.stops)
 
     def matcher(self, stop_token_ids: Iterable[int] | None = None) -> Matcher:
-        if stop_token_ids is not None:
-            stops = frozenset(map(operator.index, stop_token_ids))
-            if stops != self._masker.stops:
-                masker = self.compiler._masker(self._format, stops)
-                return Matcher(self._machine.twin(stops), masker)
-        if not self._masker.stops:
+        table = self._table
+        if (
+            stop_token_ids is not None
+            and (stops := frozenset(map(operator.index, stop_token_ids))) != table.masker.stops
+        ):
+            table = self._other_tables.get(stops) or StepTable(
+                self._machine, self.compiler._masker(self._format, stops)
+            )
+            if stops not in self._other_tables:
+                self._other_tables = dict([*self._other_tables.items(), (stops, table)][-4:])
+        if not table.masker.stops:
             raise TokenizerError(
                 "the tokenizer has no EOS and none of the format's stop tokens; give stop_token_ids"
             )
-        return Matcher(self._machine, self._masker)
+        return Matcher(table)
 
     def parser(self) -> Parser:
         return Parser(self._machine)

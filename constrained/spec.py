@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
@@ -69,7 +68,13 @@ class ReplySpec:
         return self.tools, self.tool_choice, self.parallel_tool_calls, self.response_format, self.prefix
 
     def _machine(self) -> Machine:
-        return reply_machine(_machines, named_format(self.format), *self._fields())
+        format, values = named_format(self.format), self._fields()
+        key = (fingerprint(values), format)
+        machine = _machines.get(key)
+        if machine is None:
+            machine = reply_machine(format, *values)
+            _machines.put(key, machine, machine.account)
+        return machine
 
 
 def named_format(description: str) -> Format:
@@ -78,31 +83,21 @@ def named_format(description: str) -> Format:
     return load_format(description)
 
 
-def reply_machine(cache: Cache[Machine], format: Format, *fields: Any) -> Machine:
-    """The automaton for a spec's other fields. A cache serves one vocabulary, since states keep masks."""
-    key = (fingerprint(fields), format)
-    return cache.get(key) or _new_reply_machine(cache, key, *fields)
-
-
-def _new_reply_machine(
-    cache: Cache[Machine],
-    key: tuple[bytes, Format],
-    tools: Any,
-    choice: Any,
-    parallel: Any,
-    answer: Any,
-    prefix: Any,
+def reply_machine(
+    format: Format, tools: Any, choice: Any, parallel: Any, response_format: Any, prefix: Any
 ) -> Machine:
     if not isinstance(prefix, str):
         raise SchemaError(f"the prefix must be a string, not {prefix!r:.40}")
-    check_text(prefix, None)
-    request, format = read_request(tools, choice, parallel, answer), key[1]
+    request = read_request(tools, choice, parallel, response_format)
     policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
-    prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required and prefix else None
-    return _keep(cache, key, Machine(request, format.reply(policy), prefilled, prefix.encode()))
+    if not prefix:
+        return Machine(request, format.reply(policy))
+    check_text(prefix, None)
+    prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required else None
+    return Machine(request, format.reply(policy), prefix.encode(), prefilled)
 
 
-def schema_machine(schema: Any, relax: bool, cache: Cache[Machine] = _machines) -> Machine:
+def schema_machine(schema: Any, relax: bool) -> Machine:
     """The automaton for a reply that is one JSON value and nothing else."""
     answer = checked(schema)
     if answer.relaxed and not relax:
@@ -112,17 +107,11 @@ def schema_machine(schema: Any, relax: bool, cache: Cache[Machine] = _machines) 
             f"{first.keyword!r} is not enforced, because {first.reason}; {advice}", first.pointer
         )
     request = Request({}, False, False, answer)
-    return cache.get(answer) or _keep(cache, answer, Machine(request, answer_term(request), None, b""))
-
-
-def _keep(cache: Cache[Machine], key: Hashable, machine: Machine) -> Machine:
-    machine.on_resize = partial(cache.put, key)
-    machine.on_growth()
-    return machine
+    return Machine(request, answer_term(request))
 
 
 def ebnf_of(machine: Machine) -> str:
-    return to_ebnf(Residue().of_threads(machine.start_threads()), machine.fill)
+    return to_ebnf(Residue().of_threads(machine.start()), machine.fill)
 
 
 def reasoning_prefix(format: Format, reasoning: bool, prefix: str) -> str:

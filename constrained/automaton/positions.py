@@ -146,11 +146,6 @@ def counted(inner: Spelled | Partial, least: int, most: int | None) -> Position 
     return Counted(inner, least, most, None if least else inner.label, inner.follow)
 
 
-def is_fleeting(position: Position | None) -> bool:
-    """Whether it is far into a long count. Such positions are too many to keep anything about."""
-    return type(position) is Counted and max(position.least, position.most or 0) > 256
-
-
 class Unlisted(NamedTuple):
     """A key that so far is the start of a declared one, and may not end as one."""
 

@@ -7,11 +7,11 @@ of priority, and a lexeme is left only when the next byte is known.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .spelling import Position
-from .states import STOP, Automaton, State
+from .states import STOP, State
 
 Thread = tuple[Position, State, Any]
 
@@ -46,7 +46,7 @@ def walk(threads: list[Thread], data: bytes, offset: int = 0) -> tuple[list[Thre
 def _step(position: Position, rest: State, trail: Any, byte: int, offset: int, moved: list[Thread]) -> None:
     label = position.label
     if label is not None and byte in position.follow:
-        for marks, first, after in rest.after(label).entries():
+        for first, after, marks in rest.after(label).entries():
             _step(first, after, trail.then(marks, offset) if marks and trail else trail, byte, offset, moved)
     target = position.step(byte)
     if target is not None:
@@ -85,19 +85,12 @@ def ending(threads: list[Thread], offset: int = 0) -> Thread | None:
 def threads_of(state: State, trail: Any = None, offset: int = 0) -> list[Thread]:
     return [
         (position, rest, trail.then(marks, offset) if marks and trail else trail)
-        for marks, position, rest in state.entries()
+        for position, rest, marks in state.entries()
     ]
 
 
-def can_end(state: State) -> bool:
-    for _, position, rest in state.entries():
-        if position is STOP or (position.label is not None and can_end(rest.after(position.label))):
+def can_end(threads: Sequence[Thread]) -> bool:
+    for position, rest, _ in threads:
+        if position is STOP or (position.label is not None and can_end(rest.after(position.label).entries())):
             return True
     return False
-
-
-def state_of(automaton: Automaton, threads: list[Thread]) -> State:
-    if len(threads) > 1:
-        return automaton.either([state_of(automaton, [thread]) for thread in threads])
-    position, rest, _ = threads[0]
-    return rest.after(position.label or 0) if position.spent else automaton.inside(position, rest)

@@ -24,7 +24,7 @@ class Parser:
     def __init__(self, machine: Machine) -> None:
         self._writer = Writer(machine.request)
         self._root = Trail()
-        self._threads = machine.start_threads(self._root)
+        self._threads = machine.start(self._root)
         self._data = bytearray(machine.prefix)
         self._prefix_size = len(machine.prefix)
         self._written = 0  # bytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..cache import Cache, fingerprint
+from ..cache import Account, Cache, fingerprint
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
 from .checked import Schema
@@ -55,8 +55,8 @@ def checked(schema: Any, tool: str | None = None) -> Schema:
     key = fingerprint((tool, schema))
     found = _schemas.get(key)
     if found is None:
-        found = Schema(schema, tool, 2000 + _BYTES_PER_KEY_BYTE * len(key))
-        _schemas.put(key, found, found.size)
+        size = 2000 + _BYTES_PER_KEY_BYTE * len(key)
+        found = _schemas.put(key, Schema(schema, tool, size), Account(size))
     return found
 
 

@@ -1,22 +1,21 @@
-"""A state's mask and token edges, found on first use and kept on the state."""
+"""Masks: the splits along each thread, put together."""
 
 from __future__ import annotations
 
 from array import array
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ..automaton.positions import Along, is_fleeting
+from ..automaton.positions import Along
 from ..automaton.spelling import Spelled
-from ..automaton.states import STATE_BYTES, State
-from ..automaton.walk import can_end, state_of, threads_of, walk
+from ..automaton.walk import Thread, can_end
 from . import kernels
 from .rows import Rows
 from .splits import Frontier, Split, Splitter
 
 
-# A row of bits that many states share, and the int32 ids of the few tokens that are allowed besides.
+# A row of bits that many masks share, and the int32 ids of the few tokens that are allowed besides.
 # As bytes they can't change, and the garbage collector never looks at them.
 Mask = tuple[bytes, bytes]
 
@@ -24,7 +23,7 @@ _FEW = 24  # A split with more tokens than this goes into the shared row.
 
 
 class Masker:
-    """A vocabulary with its stop tokens and its banned ones. An automaton's states serve one Masker."""
+    """A vocabulary with its stop tokens and its banned ones."""
 
     def __init__(
         self, texts: list[bytes], splitter: Splitter, stops: frozenset[int], banned: frozenset[int]
@@ -32,18 +31,19 @@ class Masker:
         self.stops = stops
         self.splitter = splitter
         self.rows = Rows(None, 0)  # of the bitmask that was filled last
-        self._texts = texts
-        self._silent = stops | banned  # never read as their bytes
+        self.texts = texts
+        self.silent = stops | banned  # never read as their bytes
         self._audible = np.zeros(splitter.words, np.int32)
-        kernels.set_bits(self._audible, np.array(sorted(self._silent), np.int32))
+        kernels.set_bits(self._audible, np.array(sorted(self.silent), np.int32))
         self._audible = ~self._audible
 
-    def mask(self, state: State) -> Mask:
-        splitter, position = self.splitter, state.position
+    def mask(self, threads: list[Thread]) -> tuple[Mask, bytes]:
+        """The mask, and for a dense one the table of the tokens that change nothing."""
+        splitter, position = self.splitter, threads[0][0] if len(threads) == 1 else None
         splits: list[Split] = []
         tokens: list[int] = []
-        self._visit(splitter.root, state, splits, tokens)
-        is_complete = (position is None or position.label is not None) and can_end(state)
+        self._visit(splitter.root, threads, splits, tokens)
+        is_complete = can_end(threads)
         if tokens and splitter.trie.twins:
             tokens = [index for token in tokens for index in splitter.trie.twins.get(token, (token,))]
         if splits and splits[0].bits is not None:
@@ -51,18 +51,18 @@ class Masker:
             key = (self, is_complete, *splits, *tokens)
             mask: Mask = splitter.derived.get(key) or self._combine(key, splits, is_complete, tokens)
             if splits[0].stays is not None and type(position) in (Along, Spelled):
-                state.stays = splitter.derived.get((self, splits[0])) or self._stays(splits[0])
+                return mask, splitter.derived.get((self, splits[0])) or self._stays(splits[0])
         else:
             key = (self, is_complete, *splits)
             mask = splitter.derived.get(key) or self._combine(key, splits, is_complete, [])
             if tokens:
-                mask = (mask[0], mask[1] + array("i", set(tokens) - self._silent).tobytes())
-                state.owner.charge(len(mask[1]))
-        state.mask = mask
-        return mask
+                mask = (mask[0], mask[1] + array("i", set(tokens) - self.silent).tobytes())
+        return mask, b""
 
-    def _visit(self, frontier: Frontier, state: State, splits: list[Split], tokens: list[int]) -> None:
-        for _, position, rest in state.entries():
+    def _visit(
+        self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], tokens: list[int]
+    ) -> None:
+        for position, rest, _ in threads:
             if rest.shadow:  # The reasoning around such a reading allows whatever it does.
                 continue
             split = frontier.splits.get(position)
@@ -72,13 +72,13 @@ class Masker:
                 splits.append(split)
                 exits = split.exits
             for label, after in exits:
-                self._visit(after, rest.after(label), splits, tokens)
+                self._visit(after, rest.after(label).entries(), splits, tokens)
 
     def _combine(self, key: Hashable, splits: list[Split], is_complete: bool, tokens: list[int]) -> Mask:
         derived = self.splitter.derived
         is_dense = any(split.bits is not None for split in splits)
         many = [split for split in splits if split.bits is not None or len(split.ids) > _FEW]
-        few = set(tokens).union(*(split.ids.tolist() for split in splits if split not in many)) - self._silent
+        few = set(tokens).union(*(split.ids.tolist() for split in splits if split not in many)) - self.silent
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
         row_key = (self, extras if is_dense else b"", *many)
         if (base := derived.get(row_key)) is None:
@@ -101,25 +101,3 @@ class Masker:
         self.splitter.derived[self, split] = table = np.unpackbits(bits, bitorder="little").tobytes()
         self.splitter.charge(len(table))
         return table
-
-    def advance(self, state: State, token: int) -> State | None:
-        """The state after `token`, or None if the token isn't allowed."""
-        if token in self.stops and can_end(state):
-            target = state.owner.finished
-        elif token in self._silent or not (0 <= token < len(self._texts) and (text := self._texts[token])):
-            return None
-        else:
-            position = state.position
-            threads, read = walk(
-                threads_of(state) if position is None else [(position, state.rest, None)], text
-            )
-            if read < len(text):
-                return None
-            target = state_of(state.owner, threads)
-        if not is_fleeting(target.position):
-            edges = state.edges
-            if edges is None:
-                state.edges = edges = {}
-            edges[token] = target
-            state.owner.charge(STATE_BYTES)
-        return target

@@ -6,30 +6,28 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from ..automaton.machine import Machine
-from ..automaton.states import State
 from .kernels import fill_row
-from .masks import Masker
 from .rows import Rows
+from .steps import Step, StepTable
 
 
 class Matcher:
-    """States are immutable, so the history is a chain of them, and a fork copies nothing.
+    """Steps are immutable, so the history is a chain of them, and a fork copies nothing.
 
-    A link of the chain is an earlier state, how many tokens left that state as it was, and the link before.
+    A link of the chain is an earlier step, how many tokens left that step as it was, and the link before.
     """
 
-    __slots__ = ("_history", "_machine", "_masker", "_repeats", "_state")
+    __slots__ = ("_history", "_masker", "_repeats", "_step", "_table")
 
-    def __init__(self, machine: Machine, masker: Masker) -> None:
-        self._machine = machine
-        self._masker = masker
+    def __init__(self, table: StepTable) -> None:
+        self._table = table
+        self._masker = table.masker
         self.reset()
 
     @property
     def is_terminated(self) -> bool:
         """Whether a stop token has been accepted. No token is allowed after that."""
-        return self._state is self._machine.finished
+        return self._step is self._table.finished
 
     @property
     def stop_token_ids(self) -> list[int]:
@@ -41,7 +39,7 @@ class Matcher:
         if rows.bitmask is not bitmask:
             self._masker.rows = rows = Rows(bitmask, self._masker.splitter.words)
         array, memory = rows[row]
-        base, extras = self._state.mask or self._masker.mask(self._state)
+        base, extras = self._step.mask or self._table.mask(self._step)
         if extras or memory is None:
             fill_row(array, base, extras)
         else:
@@ -49,17 +47,17 @@ class Matcher:
 
     def accept_token(self, token_id: int) -> bool:
         """Moves past the token. If it isn't allowed, returns False and changes nothing."""
-        state = self._state
-        stays = state.stays
+        step = self._step
+        stays = step.stays
         if stays and 0 <= token_id < len(stays) and stays[token_id]:
             self._repeats += 1
             return True
-        edges = state.edges
-        target = (edges and edges.get(token_id)) or self._masker.advance(state, operator.index(token_id))
+        edges = step.edges
+        target = (edges and edges.get(token_id)) or self._table.advance(step, operator.index(token_id))
         if target is None:
             return False
-        self._history = (state, self._repeats, self._history)
-        self._state = target
+        self._history = (step, self._repeats, self._history)
+        self._step = target
         self._repeats = 0
         return True
 
@@ -76,23 +74,23 @@ class Matcher:
         """Takes back the last `count` tokens."""
         if count < 0:
             raise ValueError(f"can't roll back {count} tokens")
-        state, repeats, history, left = self._state, self._repeats, self._history, count
+        step, repeats, history, left = self._step, self._repeats, self._history, count
         while left > repeats:
             if history is None:
                 raise ValueError(
                     f"can't roll back {count} tokens: only {count - left + repeats} were accepted"
                 )
             left -= repeats + 1
-            state, repeats, history = history
-        self._state, self._repeats, self._history = state, repeats - left, history
+            step, repeats, history = history
+        self._step, self._repeats, self._history = step, repeats - left, history
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        other = Matcher(self._machine, self._masker)
-        other._state, other._repeats, other._history = self._state, self._repeats, self._history
+        other = Matcher(self._table)
+        other._step, other._repeats, other._history = self._step, self._repeats, self._history
         return other
 
     def reset(self) -> None:
-        self._state: State = self._machine.start()
+        self._step: Step = self._table.start()
         self._repeats = 0
         self._history: Any = None

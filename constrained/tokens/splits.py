@@ -29,13 +29,14 @@ Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
 
 
 class Frontier:
-    __slots__ = ("children", "counted", "escapes", "nodes", "splits")
+    __slots__ = ("children", "counted", "escapes", "nodes", "splits", "words")
 
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
         self.splits: dict[Position, Split] = {}
         self.children: dict[int, tuple[int, ...]] = {}  # by byte
         self.escapes: dict[tuple[str, int], tuple[tuple[int, ...], Frontier | None]] = {}
+        self.words: dict[tuple[bytes, int, bytes], tuple[tuple[int, ...], tuple[int, ...]]] = {}
         self.counted: dict[Position, _Counts] = {}
 
 
@@ -173,14 +174,27 @@ class Splitter:
 
     def _walk(self, frontier: Frontier, position: Word, tokens: list[int]) -> Exits:
         """Follows each word down the trie. This is most of the work that a new request does."""
-        words, depth = position.words, position.depth
+        words, depth, known = position.words, position.depth, frontier.words
         exits: Exits = []
         for index in position.indexes():
-            if ends := self._follow(frontier, words.texts[index], depth, words.escapes, tokens):
-                goes_on = self.trie.leads_to(words.follow)
-                if ends := [node for node in ends if goes_on[node]]:
-                    exits.append((index, self.frontier(ends)))
+            key = (words.texts[index][depth:], words.escapes, words.follow)
+            inside, ends = known.get(key) or self._word(frontier, key)
+            tokens += inside
+            if ends:
+                exits.append((index, self.frontier(ends)))
         return exits
+
+    def _word(
+        self, frontier: Frontier, key: tuple[bytes, int, bytes]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        text, escapes, follow = key
+        tokens: list[int] = []
+        if ends := self._follow(frontier, text, 0, escapes, tokens):
+            goes_on = self.trie.leads_to(follow)
+            ends = [node for node in ends if goes_on[node]]
+        frontier.words[key] = found = (tuple(tokens), tuple(ends))
+        self.charge(400 + len(text) + 40 * len(tokens))
+        return found
 
     def _follow(
         self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..automaton.machine import Machine
 from ..automaton.positions import Along, Word
 from ..automaton.spelling import BACKSLASH
-from ..automaton.walk import ahead, state_of, threads_of, walk
+from ..automaton.walk import ahead, walk
 from ..grammar.numbers import Numbers
-from .masks import Masker
+from .steps import StepTable
 
 _PLAIN = [{"type": name} for name in ("string", "integer", "number", "boolean")]
 _VALUES = [
@@ -23,21 +22,20 @@ _VALUES = [
 ]
 
 
-def warm_up(masker: Masker, compile: Callable[[Any], Machine]) -> None:
-    """`compile` gives the automaton of a reply that holds an object of the given schema."""
+def warm_up(compile: Callable[[Any], StepTable]) -> None:
+    """`compile` gives the steps of a reply that holds an object of the given schema."""
     for value in _VALUES:
-        _explore(
-            masker, compile({"type": "object", "properties": {"a": value, "b": _PLAIN[3]}, "required": ["a"]})
-        )
-    masker.splitter.scan_escapes(bytes(range(0x20, 0x7F)).decode())
+        table = compile({"type": "object", "properties": {"a": value, "b": _PLAIN[3]}, "required": ["a"]})
+        _explore(table)
+    table.masker.splitter.scan_escapes(bytes(range(0x20, 0x7F)).decode())
 
 
-def _explore(masker: Masker, machine: Machine) -> None:
+def _explore(table: StepTable) -> None:
     """Finds the masks along every path, a little way into each open-ended lexeme."""
-    states, seen, visits = [machine.start()], set(), Counter[Any]()
-    for state in states:
-        masker.mask(state)
-        threads = threads_of(state)
+    steps, seen, visits = [table.start()], set(), Counter[Any]()
+    for step in steps:
+        table.mask(step)
+        threads = step.threads()
         for position, rest, _ in ahead(threads):
             for index, inner in position.places if type(position) is Along else [(0, position)]:
                 lexeme = (rest, index, getattr(position, "stretch", None))
@@ -46,7 +44,7 @@ def _explore(masker: Masker, machine: Machine) -> None:
                     if (target, lexeme) not in seen and (type(inner) is Word or visits[lexeme] < room):
                         seen.add((target, lexeme))
                         visits[lexeme] += 1
-                        states.append(state_of(machine, walk(threads, bytes((byte,)))[0]))
+                        steps.append(table.step(walk(threads, bytes((byte,)))[0]))
 
 
 def _ways(position: Any) -> dict[Any, int]:

@@ -1,0 +1,126 @@
+"""A grammar at the level of tokens: the places between tokens, each with its mask and its edges.
+
+Steps are what a repeated request runs on, and most of what a grammar keeps. They are hidden from the
+garbage collector, whose full pass costs about 1.5 µs for each object that survives a request. Only
+edges can form cycles among them, and a StepTable cuts those when it is full and when it is deleted.
+So nothing that a step refers to may refer to its table. A step that was cut stays valid.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from ..automaton.machine import Machine
+from ..automaton.positions import Counted, Word
+from ..automaton.walk import Thread, can_end, walk
+from ..limits import LIMITS
+from .masks import Mask, Masker
+
+_EDGE_BYTES = 500  # with the step that it leads to, on average
+_LONG_COUNT = 256  # Past this many characters each count is met once, and no step is kept for it.
+
+
+class Step(msgspec.Struct, eq=False, gc=False):
+    """One thread's position and state; or, with no position, a state alone; or, with neither, `several` threads."""
+
+    position: Any
+    state: Any
+    several: list[Thread] | None = None
+    mask: Mask | None = None
+    edges: dict[int, Step] | None = None
+    stays: bytes = b""  # for each token, whether it leads back here; empty if few do
+
+    def threads(self) -> list[Thread]:
+        if self.position is not None:
+            return [(self.position, self.state, None)]
+        if self.several is not None:
+            return self.several
+        return [(position, rest, None) for position, rest, _ in self.state.entries()]
+
+    def __repr__(self) -> str:
+        return f"<Step {self.position or self.state or self.several}>"
+
+
+class StepTable:
+    """The steps of one grammar under one set of stop tokens."""
+
+    __slots__ = ("_size", "_start", "_steps", "finished", "machine", "masker")
+    max_bytes = LIMITS.state_cache_bytes
+
+    def __init__(self, machine: Machine, masker: Masker) -> None:
+        self.machine = machine
+        self.masker = masker
+        self.finished = Step(None, None, [])  # after a stop token
+        self._steps: dict[Any, Step] = {}
+        self._start: Step | None = None
+        self._size = 0
+
+    def forget(self) -> None:
+        steps, self._steps, self._start = self._steps, {}, None
+        self.machine.account.add(-self._size)
+        self._size = 0
+        for step in list(steps.values()):
+            step.edges = None
+
+    __del__ = forget
+
+    def start(self) -> Step:
+        step = self._start
+        if step is None:
+            self._start = step = self.step(self.machine.start())
+        return step
+
+    def step(self, threads: list[Thread]) -> Step:
+        key: Any
+        if len(threads) > 1:
+            key, step = tuple(threads), Step(None, None, threads)
+        else:
+            position, state, _ = threads[0]
+            if position.spent:
+                key = state = state.after(position.label)
+                step = Step(None, state)
+            elif type(position) is Word or _is_long(position):  # No loop comes back to these.
+                return Step(position, state)
+            else:  # An int is one object less for the collector. The step keeps both ids in use.
+                key = (position, state) if isinstance(position, tuple) else id(position) << 64 | id(state)
+                step = Step(position, state)
+        return self._steps.setdefault(key, step)
+
+    def mask(self, step: Step) -> Mask:
+        mask, step.stays = self.masker.mask(step.threads())
+        step.mask = mask
+        if len(mask[1]) > _EDGE_BYTES // 2:
+            self._charge(len(mask[1]))
+        return mask
+
+    def advance(self, step: Step, token: int) -> Step | None:
+        """The step after `token`, or None if the token isn't allowed."""
+        masker = self.masker
+        if token in masker.stops and can_end(step.threads()):
+            target = self.finished
+        elif token in masker.silent or not (0 <= token < len(masker.texts) and (text := masker.texts[token])):
+            return None
+        else:
+            threads, read = walk(step.threads(), text)
+            if read < len(text):
+                return None
+            target = self.step(threads)
+        if not _is_long(target.position):
+            edges = step.edges
+            if edges is None:
+                step.edges = edges = {}
+            edges[token] = target
+            self._charge(_EDGE_BYTES)
+        return target
+
+    def _charge(self, size: int) -> None:
+        self._size += size
+        self.machine.account.add(size)
+        if self._size > self.max_bytes:
+            self.forget()
+
+
+def _is_long(position: Any) -> bool:
+    return type(position) is Counted and max(position.least, position.most or 0) > _LONG_COUNT
