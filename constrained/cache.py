@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -35,10 +35,9 @@ class Account:
 class Cache(Generic[Value]):
     """Safe between threads. Entries may grow, and each use of the cache evicts what no longer fits."""
 
-    def __init__(self, max_bytes: int, on_evict: Callable[[Value], object] = lambda value: None) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.total = Account()
-        self._on_evict = on_evict
         self._entries: OrderedDict[Hashable, tuple[Value, Account]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -65,10 +64,9 @@ class Cache(Generic[Value]):
 
     def _evict(self) -> None:
         while self._entries and self.total.size > self.max_bytes:
-            value, account = self._entries.popitem(last=False)[1]
+            _, account = self._entries.popitem(last=False)[1]
             account.parent = None
             self.total.size -= account.size
-            self._on_evict(value)
 
 
 def fingerprint(value: Any) -> bytes:

@@ -38,7 +38,7 @@ class Compiler:
         self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
         self._evidence = Evidence(tokenizer, list(vocabulary.added))
         self._splitter = Splitter(vocabulary.texts)
-        self._grammars: Cache[Grammar] = Cache(LIMITS.grammar_cache_bytes, Grammar._forget)
+        self._grammars: Cache[Grammar] = Cache(LIMITS.grammar_cache_bytes)
         self._eos = tokenizer.eos_token
         self._markers = {tokenizer.pad_token, tokenizer.unk_token, tokenizer.bos_token, tokenizer.eos_token}
         self._markers.update(token for token in vocabulary.special if token in self._evidence.chat)
@@ -140,9 +140,6 @@ class Grammar:
         self._machine = machine
         self._table = StepTable(machine, compiler._masker(format, None))
         self._other_tables: dict[frozenset[int], StepTable] = {}  # by their stop tokens
-
-    def _forget(self) -> None:
-        self._machine.forget()
 
     @property
     def relaxed(self) -> tuple[Relaxed, ...]:

@@ -20,7 +20,7 @@ from .schema.keywords import Relaxed
 from .schema.request import Request, checked, read_request
 from .schema.scalars import check_text
 
-_machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes, Machine.forget)
+_machines: Cache[Machine] = Cache(LIMITS.grammar_cache_bytes)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def schema_machine(schema: Any, relax: bool) -> Machine:
 
 
 def ebnf_of(machine: Machine) -> str:
-    return to_ebnf(Residue().of_threads(machine.start()), machine.fill)
+    return to_ebnf(Residue().of_threads(machine.start()), machine.automaton.fill)
 
 
 def reasoning_prefix(format: Format, reasoning: bool, prefix: str) -> str:

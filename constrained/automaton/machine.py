@@ -15,13 +15,18 @@ from .states import STOP, Automaton, State
 from .walk import Thread, threads_of, walk
 
 
-class Machine(Automaton):
-    """`prefilled` gives the same reply with free content before a required call, for a prefix that has some."""
+class Machine:
+    """`prefilled` gives the same reply with free content before a required call, for a prefix that has some.
+
+    Whoever walks its states must hold on to it: they are forgotten when it is deleted.
+    """
 
     def __init__(
         self, request: Request, reply: Term, prefix: bytes = b"", prefilled: Callable[[], Term] | None = None
     ) -> None:
-        super().__init__(request)
+        self.automaton = Automaton(request)
+        self.request = request
+        self.account = self.automaton.account
         self.prefix = prefix
         self._reply = reply
         self._is_prefilled = False
@@ -30,6 +35,9 @@ class Machine(Automaton):
             if prefilled and self._read_prefix(None)[1] < len(prefix):
                 self._reply, self._is_prefilled = prefilled(), True
             self.start()  # A prefix that no reply can have is refused here.
+
+    def __del__(self) -> None:
+        self.automaton.forget()
 
     def start(self, trail: Any = None) -> list[Thread]:
         """The threads after the prefix."""
@@ -43,7 +51,8 @@ class Machine(Automaton):
         return threads
 
     def _read_prefix(self, trail: Any) -> tuple[list[Thread], int]:
-        return walk(threads_of(self.push(self._reply, self.push(STOP, None)), trail), self.prefix)
+        push = self.automaton.push
+        return walk(threads_of(push(self._reply, push(STOP, None)), trail), self.prefix)
 
 
 def _end_content(position: Any, rest: State, trail: Any) -> list[Thread]:

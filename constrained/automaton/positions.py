@@ -1,6 +1,6 @@
 """Positions in a set of words, in a counted string, in an undeclared key and in a stretch.
 
-The first three depend on a request. They are tuples, equal by value, so that no table has to hold them.
+The first three depend on a request. They are equal by value, so that no table has to hold them.
 """
 
 from __future__ import annotations
@@ -8,15 +8,17 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from ..grammar.ir import ANY_BYTE, Stretch, Terminal, Undeclared, Unused, Words
+import msgspec
+
+from ..grammar.ir import ANY_BYTE, Chars, Stretch, Terminal, Undeclared, Unused, Words
 from .spelling import BACKSLASH, POOL, Partial, Pooled, Position, Spelled, spell, spelled
 
 MUST_ESCAPE = bytes([*range(0x20), *b'"\\'])
 
 
-class Word(NamedTuple):
+class Word(msgspec.Struct, frozen=True, gc=False):
     """`depth` decoded bytes into the words from `low` to `high`, less those whose bit is in `used`."""
 
     words: Words
@@ -34,14 +36,14 @@ class Word(NamedTuple):
         return [index for index in range(self.low, self.high) if not self.used >> index & 1]
 
     def after(self, decoded: bytes) -> Word | None:
-        words, low, high, depth = self[:4]
+        words, low, high, depth = self.words, self.low, self.high, self.depth
         prefix = words.texts[low][:depth] + decoded
         low = bisect_left(words.texts, prefix, low, high)
         high = bisect_left(words.texts, prefix + b"\xff", low, high)
         return word(words, low, high, len(prefix), self.used)
 
     def step(self, byte: int) -> Position | None:
-        words, low, high, depth = self[:4]
+        words, low, high, depth = self.words, self.low, self.high, self.depth
         if words.escapes and byte in MUST_ESCAPE:
             return self._escaped() if byte == BACKSLASH else None
         if low + 1 == high and (self.spent or words.texts[low][depth] != byte):
@@ -58,13 +60,13 @@ class Word(NamedTuple):
         return spell(moves, self.words.escapes).get(BACKSLASH)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        words, low, high, depth = self[:4]
-        if low + 1 == high:
-            piece = words.texts[low][depth : depth + len(data) - index]
-            is_plain = not words.escapes or piece.translate(None, MUST_ESCAPE) == piece
-            if is_plain and data.startswith(piece, index):
-                return word(words, low, high, depth + len(piece), 0) or self, index + len(piece)
-        return self, index
+        words, low, high, depth = self.words, self.low, self.high, self.depth
+        piece = words.texts[low][depth : depth + len(data) - index]
+        if not (piece and data.startswith(piece, index) and words.texts[high - 1].startswith(piece, depth)):
+            return self, index
+        if words.escapes and piece.translate(None, MUST_ESCAPE) != piece:
+            return self, index
+        return word(words, low, high, depth + len(piece), self.used) or self, index + len(piece)
 
     def edges(self) -> dict[int, Any]:
         texts, depth = self.words.texts, self.depth
@@ -91,8 +93,8 @@ def word(words: Words, low: int, high: int, depth: int, used: int) -> Word | Non
     if low == high:
         return None
     if len(words.texts[low]) == depth:
-        return tuple.__new__(Word, (words, low, high, depth, used, low, words.follow, low + 1 == high))
-    return tuple.__new__(Word, (words, low, high, depth, used, None, words.follow, False))
+        return Word(words, low, high, depth, used, low, words.follow, low + 1 == high)
+    return Word(words, low, high, depth, used, None, words.follow, False)
 
 
 class Counted(NamedTuple):
@@ -179,25 +181,21 @@ class Unlisted(NamedTuple):
 class Along(Pooled):
     """In a Stretch: a position in each part that the bytes so far could be in. None stands for the end."""
 
-    __slots__ = ("_string", "label", "places", "spent", "stretch")
-    follow = ANY_BYTE
-
-    def __init__(self, stretch: Stretch, places: tuple[tuple[int, Any], ...]) -> None:
-        self.stretch = stretch
-        self.places = places
-        first = places[0][1]
-        self.label = 0 if places[-1][1] is None else None
-        self.spent = first is None
-        self._edges = None
-        # The inside of a string is skipped in bulk, up to where its closing quote could begin.
-        self._string = first if type(first) is Spelled and first.follow != ANY_BYTE else None
+    parts: tuple[Words | Chars, ...]
+    places: tuple[tuple[int, Any], ...]
+    label: int | None
+    spent: bool
+    _string: (
+        Spelled | None
+    )  # the inside of a string, which is skipped in bulk up to where a quote could begin
+    follow: ClassVar[bytes] = ANY_BYTE
 
     def _find_edges(self) -> dict[int, Any]:
         moves = defaultdict(list)
         for index, position in self.places:
             for byte, target in position.edges().items() if position else ():
                 moves[byte].append((index, target))
-        targets = {places: along(self.stretch, places) for places in set(map(tuple, moves.values()))}
+        targets = {places: along(self.parts, places) for places in set(map(tuple, moves.values()))}
         return {byte: targets[tuple(places)] for byte, places in moves.items()}
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
@@ -212,16 +210,22 @@ class Along(Pooled):
         return position, index
 
 
-def along(stretch: Stretch, places: Iterable[tuple[int, Any]]) -> Along:
+def _new_along(parts: tuple[Words | Chars, ...], places: tuple[tuple[int, Any], ...]) -> Along:
+    first, last = places[0][1], places[-1][1]
+    is_string = type(first) is Spelled and first.follow != ANY_BYTE
+    return Along(
+        None, parts, places, 0 if last is None else None, first is None, first if is_string else None
+    )
+
+
+def along(parts: tuple[Words | Chars, ...], places: Iterable[tuple[int, Any]]) -> Along:
     todo, kept = list(places), dict[tuple[int, Any], None]()
     for index, position in todo:
         if position is None or not position.spent:
             kept[index, position] = None
         if position is not None and position.label is not None:
-            todo.append(
-                (index + 1, start(stretch.parts[index + 1]) if index + 1 < len(stretch.parts) else None)
-            )
-    found: Along = POOL.get(Along, stretch, tuple(sorted(kept, key=lambda place: place[0])))
+            todo.append((index + 1, start(parts[index + 1]) if index + 1 < len(parts) else None))
+    found: Along = POOL.get(_new_along, parts, tuple(sorted(kept, key=lambda place: place[0])))
     return found
 
 
@@ -232,11 +236,11 @@ def start(terminal: Terminal) -> Any:
     if isinstance(terminal, Undeclared):
         chars, declared = terminal
         return Unlisted(start(chars), start(declared)) if declared.texts else start(chars)
+    if isinstance(terminal, Words):
+        return word(terminal, 0, len(terminal.texts), 0, 0)
     if terminal.start is None:
-        if isinstance(terminal, Words):
-            terminal.start = word(terminal, 0, len(terminal.texts), 0, 0)
-        elif isinstance(terminal, Stretch):
-            terminal.start = along(terminal, [(0, start(terminal.parts[0]))])
+        if isinstance(terminal, Stretch):
+            terminal.start = along(terminal.parts, [(0, start(terminal.parts[0]))])
         else:
             inner = spelled(terminal.language, terminal.state, terminal.escapes, terminal.follow)
             terminal.start = counted(inner, terminal.least, terminal.most)

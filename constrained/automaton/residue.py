@@ -33,7 +33,7 @@ class Residue:
         if position is STOP:
             return EMPTY
         if isinstance(position, Along):
-            parts = position.stretch.parts
+            parts = position.parts
             # A part that can end here leads on to the start of the next by itself.
             implied = {index + 1 for index, inner in position.places if inner and inner.label is not None}
             rests = [

@@ -12,8 +12,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
+
+import msgspec
 
 from ..grammar.ir import ANY_BYTE, Language
 from ..limits import LIMITS
@@ -53,11 +56,13 @@ _MULTIBYTE = (
 )
 
 
-class Pooled:
-    """Interned, with its edges found on first use."""
+class Pooled(msgspec.Struct, eq=False, gc=False):
+    """Interned, with its edges found on first use. The pool cuts their cycles, so the collector needn't."""
 
-    __slots__ = ("_edges",)
     _edges: dict[int, Any] | None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # The default would print the whole graph.
 
     def _find_edges(self) -> dict[int, Any]:
         raise NotImplementedError
@@ -88,8 +93,8 @@ class _Pool:
                 other._edges = None
         self._expanded.append(position)
 
-    def get(self, kind: Any, *key: Any) -> Any:
-        return self.positions.get(key) or self.positions.setdefault(key, kind(*key))
+    def get(self, make: Callable[..., Pooled], *key: Any) -> Any:
+        return self.positions.get(key) or self.positions.setdefault(key, make(*key))
 
 
 POOL = _Pool(LIMITS.position_cache_bytes)
@@ -98,17 +103,13 @@ POOL = _Pool(LIMITS.position_cache_bytes)
 class Spelled(Pooled):
     """Between two characters."""
 
-    __slots__ = ("_skip", "escapes", "follow", "label", "language", "state")
-    spent = False
-
-    def __init__(self, language: Language, state: Hashable, escapes: int, follow: bytes) -> None:
-        self.language: Any = language
-        self.state = state
-        self.escapes = escapes
-        self.follow = follow
-        self.label = language.label(state)
-        self._edges = None
-        self._skip: Any = None
+    language: Any
+    state: Hashable
+    escapes: int
+    follow: bytes
+    label: int | None
+    _skip: Any = None
+    spent: ClassVar[bool] = False
 
     def _find_edges(self) -> dict[int, Any]:
         moves = self.language.moves(self.state)
@@ -143,17 +144,13 @@ class Spelled(Pooled):
 class Partial(Pooled):
     """Inside a character. `rule` gives the edges from the `moves` that are left."""
 
-    __slots__ = ("_count", "_escapes", "_moves", "_rule")
-    label = None
-    spent = False
-    follow = ANY_BYTE
-
-    def __init__(self, rule: _Rule, moves: Moves, count: int, escapes: int) -> None:
-        self._rule = rule
-        self._moves = moves
-        self._count = count
-        self._escapes = escapes
-        self._edges = None
+    _rule: _Rule
+    _moves: Moves
+    _count: int
+    _escapes: int
+    label: ClassVar[int | None] = None
+    follow: ClassVar[bytes] = ANY_BYTE
+    spent: ClassVar[bool] = False
 
     def _find_edges(self) -> dict[int, Any]:
         return spell(self._rule(self._moves, self._count, self._escapes), self._escapes)
@@ -172,13 +169,17 @@ _Rule = Callable[[Moves, int, int], Sequence[tuple[int, int, Any]]]
 _BYTES = -1  # in place of a count of escapes: the moves are over bytes already
 
 
+def _new_spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
+    return Spelled(None, language, state, escapes, follow, language.label(state))
+
+
 def spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
-    position: Spelled = POOL.get(Spelled, language, state, escapes, follow)
+    position: Spelled = POOL.get(_new_spelled, language, state, escapes, follow)
     return position
 
 
 def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], count: int, escapes: int) -> Partial:
-    position: Partial = POOL.get(Partial, rule, tuple(moves), count, escapes)
+    position: Partial = POOL.get(partial(Partial, None), rule, tuple(moves), count, escapes)
     return position
 
 

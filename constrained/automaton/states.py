@@ -10,6 +10,10 @@ by the grammar, however deep a recursive `anyOf` goes.
 
 An Automaton interns the states that a loop can come back to. When it outgrows its budget it forgets
 them all. A state stays valid for as long as anyone holds it: it just opens again.
+
+States are hidden from the garbage collector, whose full pass costs about 1.5 µs for each object that
+outlives a request. Every cycle among them passes through the Automaton's table, so whoever owns an
+Automaton must call `forget` in the end.
 """
 
 from __future__ import annotations
@@ -64,7 +68,7 @@ class _Stop:
 STOP = _Stop()
 
 
-class State(msgspec.Struct, eq=False):
+class State(msgspec.Struct, eq=False, gc=False):
     """`term` is a Term, an Either, STOP, or the function of a Switch, which waits for the terminal's label."""
 
     owner: Automaton
@@ -73,9 +77,9 @@ class State(msgspec.Struct, eq=False):
     shadow: bool  # whether it is part of an Unclosed reading
     branches: dict[int, State] | None = None  # by label, if the label matters
     hosts: bool = False  # whether it comes right after the reasoning that Unclosed readings depend on
-    opened: list[Entry] | None = None
+    opened: tuple[Entry, ...] | None = None
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> tuple[Entry, ...]:
         return self.opened or self.owner.open(self)
 
     def after(self, label: int) -> State:
@@ -96,6 +100,10 @@ class State(msgspec.Struct, eq=False):
         return f"<State {type(self.term).__name__}>"  # The default would print the whole graph.
 
 
+class _Interned(State, gc=True):
+    """Each level of nesting has one. Python frees tracked objects without recursion, however deep the stack."""
+
+
 class Either(NamedTuple):
     states: tuple[State, ...]
 
@@ -113,7 +121,7 @@ class Automaton:
         self._holes: dict[Hole, Term] = {}
 
     def forget(self) -> None:
-        """Drops all states. With their cycles broken they are freed at once, and not by a garbage collection."""
+        """Drops all states, and cuts their cycles."""
         states, self._states = self._states, {}
         self.account.add(-self._size)
         self._size = 0
@@ -124,7 +132,7 @@ class Automaton:
     def push(self, term: Any, rest: State | None, shadow: bool = False) -> State:
         """The interned state of `term` and then `rest`."""
         key = (term, rest, shadow)
-        return self._states.get(key) or self._states.setdefault(key, State(self, term, rest, shadow))
+        return self._states.get(key) or self._states.setdefault(key, _Interned(self, term, rest, shadow))
 
     def either(self, states: Iterable[State]) -> State:
         members = tuple(
@@ -143,7 +151,7 @@ class Automaton:
     def fill(self, hole: Hole) -> Term:
         return self._holes.get(hole) or self._holes.setdefault(hole, hole.fill(self.request))
 
-    def open(self, state: State) -> list[Entry]:
+    def open(self, state: State) -> tuple[Entry, ...]:
         if self._size > self.max_bytes:
             self.forget()
         entries: list[Entry] = []
@@ -151,7 +159,7 @@ class Automaton:
             for member in state.term.states:
                 entries += member.entries()
         elif state.term is STOP:
-            entries.append((STOP, state, ()))
+            entries.append((STOP, State(self, STOP, None, state.shadow), ()))
         else:
             self._open(state.term, state.rest, (), entries)
         count = len(entries)
@@ -159,8 +167,8 @@ class Automaton:
             entries = self._merge(entries)
         self._size += count * _ENTRY_BYTES
         self.account.add(count * _ENTRY_BYTES)
-        state.opened = entries
-        return entries
+        state.opened = opened = tuple(entries)
+        return opened
 
     def _open(self, term: Any, rest: State, marks: tuple[Mark, ...], entries: list[Entry]) -> None:
         """Adds the entries of `term` followed by `rest`."""

@@ -16,7 +16,7 @@ from .states import STOP, State
 Thread = tuple[Position, State, Any]
 
 
-def walk(threads: list[Thread], data: bytes, offset: int = 0) -> tuple[list[Thread], int]:
+def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Sequence[Thread], int]:
     """Reads as much of `data` as it can. Gives the threads at that point, and how many bytes it read."""
     index, size = 0, len(data)
     while index < size:
@@ -68,7 +68,7 @@ def _merge(threads: list[Thread]) -> list[Thread]:
     return list(merged.values())
 
 
-def ahead(threads: list[Thread], offset: int = 0) -> Iterator[Thread]:
+def ahead(threads: Sequence[Thread], offset: int = 0) -> Iterator[Thread]:
     """The threads, and all that they lead to without reading a byte."""
     for position, rest, trail in threads:
         if position.label is not None:
@@ -77,7 +77,7 @@ def ahead(threads: list[Thread], offset: int = 0) -> Iterator[Thread]:
             yield position, rest, trail
 
 
-def ending(threads: list[Thread], offset: int = 0) -> Thread | None:
+def ending(threads: Sequence[Thread], offset: int = 0) -> Thread | None:
     """The best reading in which the reply is complete."""
     return next((thread for thread in ahead(threads, offset) if thread[0] is STOP), None)
 

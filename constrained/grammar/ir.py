@@ -73,7 +73,6 @@ class Words:
     escapes: int = 0
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
-    start: Any = field(default=None, init=False)  # the automaton's
 
 
 @dataclass(slots=True, eq=False)

@@ -22,6 +22,7 @@ class Parser:
     """Parses one reply. After `finish`, `message` is the whole of it, and `finish_reason` is OpenAI's."""
 
     def __init__(self, machine: Machine) -> None:
+        self._machine = machine
         self._writer = Writer(machine.request)
         self._root = Trail()
         self._threads = machine.start(self._root)

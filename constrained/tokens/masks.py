@@ -37,7 +37,7 @@ class Masker:
         kernels.set_bits(self._audible, np.array(sorted(self.silent), np.int32))
         self._audible = ~self._audible
 
-    def mask(self, threads: list[Thread]) -> tuple[Mask, bytes]:
+    def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
         """The mask, and for a dense one the table of the tokens that change nothing."""
         splitter, position = self.splitter, threads[0][0] if len(threads) == 1 else None
         splits: list[Split] = []

@@ -1,13 +1,13 @@
 """A grammar at the level of tokens: the places between tokens, each with its mask and its edges.
 
-Steps are what a repeated request runs on, and most of what a grammar keeps. They are hidden from the
-garbage collector, whose full pass costs about 1.5 µs for each object that survives a request. Only
-edges can form cycles among them, and a StepTable cuts those when it is full and when it is deleted.
-So nothing that a step refers to may refer to its table. A step that was cut stays valid.
+Steps are what a repeated request runs on. Like states, they are hidden from the garbage collector.
+Only edges can form cycles among them, and a StepTable cuts those when it is full and when it is
+deleted. So nothing that a step refers to may refer to its table. A step that was cut stays valid.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -27,12 +27,12 @@ class Step(msgspec.Struct, eq=False, gc=False):
 
     position: Any
     state: Any
-    several: list[Thread] | None = None
+    several: Sequence[Thread] | None = None
     mask: Mask | None = None
     edges: dict[int, Step] | None = None
     stays: bytes = b""  # for each token, whether it leads back here; empty if few do
 
-    def threads(self) -> list[Thread]:
+    def threads(self) -> Sequence[Thread]:
         if self.position is not None:
             return [(self.position, self.state, None)]
         if self.several is not None:
@@ -46,7 +46,7 @@ class Step(msgspec.Struct, eq=False, gc=False):
 class StepTable:
     """The steps of one grammar under one set of stop tokens."""
 
-    __slots__ = ("_size", "_start", "_steps", "finished", "machine", "masker")
+    __slots__ = ("_reported", "_size", "_start", "_steps", "finished", "machine", "masker")
     max_bytes = LIMITS.state_cache_bytes
 
     def __init__(self, machine: Machine, masker: Masker) -> None:
@@ -55,12 +55,12 @@ class StepTable:
         self.finished = Step(None, None, [])  # after a stop token
         self._steps: dict[Any, Step] = {}
         self._start: Step | None = None
-        self._size = 0
+        self._size = self._reported = 0
 
     def forget(self) -> None:
         steps, self._steps, self._start = self._steps, {}, None
-        self.machine.account.add(-self._size)
-        self._size = 0
+        self.machine.account.add(-self._reported)
+        self._size = self._reported = 0
         for step in list(steps.values()):
             step.edges = None
 
@@ -72,27 +72,21 @@ class StepTable:
             self._start = step = self.step(self.machine.start())
         return step
 
-    def step(self, threads: list[Thread]) -> Step:
-        key: Any
+    def step(self, threads: Sequence[Thread]) -> Step:
         if len(threads) > 1:
-            key, step = tuple(threads), Step(None, None, threads)
-        else:
-            position, state, _ = threads[0]
-            if position.spent:
-                key = state = state.after(position.label)
-                step = Step(None, state)
-            elif type(position) is Word or _is_long(position):  # No loop comes back to these.
-                return Step(position, state)
-            else:  # An int is one object less for the collector. The step keeps both ids in use.
-                key = (position, state) if isinstance(position, tuple) else id(position) << 64 | id(state)
-                step = Step(position, state)
-        return self._steps.setdefault(key, step)
+            return self._steps.setdefault(tuple(threads), Step(None, None, tuple(threads)))
+        position, state, _ = threads[0]
+        if position.spent:
+            state = state.after(position.label)
+            return self._steps.setdefault(state, Step(None, state))
+        if type(position) is Word or _is_long(position):  # No loop comes back to these.
+            return Step(position, state)
+        return self._steps.setdefault((position, state), Step(position, state))
 
     def mask(self, step: Step) -> Mask:
         mask, step.stays = self.masker.mask(step.threads())
         step.mask = mask
-        if len(mask[1]) > _EDGE_BYTES // 2:
-            self._charge(len(mask[1]))
+        self._size += len(mask[1])
         return mask
 
     def advance(self, step: Step, token: int) -> Step | None:
@@ -107,19 +101,24 @@ class StepTable:
             if read < len(text):
                 return None
             target = self.step(threads)
-        if not _is_long(target.position):
-            edges = step.edges
-            if edges is None:
-                step.edges = edges = {}
-            edges[token] = target
-            self._charge(_EDGE_BYTES)
+            if type(target.position) is Counted and _is_long(target.position):
+                return target
+        edges = step.edges
+        if edges is None:
+            step.edges = edges = {}
+        edges[token] = target
+        self._size += _EDGE_BYTES
+        if self._size > self._reported:
+            self._report()
         return target
 
-    def _charge(self, size: int) -> None:
-        self._size += size
-        self.machine.account.add(size)
+    def _report(self) -> None:
+        """Tells the cache, ahead of time, what the steps take."""
         if self._size > self.max_bytes:
             self.forget()
+        ahead = self._size + 32 * _EDGE_BYTES
+        self.machine.account.add(ahead - self._reported)
+        self._reported = ahead
 
 
 def _is_long(position: Any) -> bool:

@@ -38,7 +38,7 @@ def _explore(table: StepTable) -> None:
         threads = step.threads()
         for position, rest, _ in ahead(threads):
             for index, inner in position.places if type(position) is Along else [(0, position)]:
-                lexeme = (rest, index, getattr(position, "stretch", None))
+                lexeme = (rest, index, getattr(position, "parts", None))
                 for target, byte in _ways(inner).items() if inner and not rest.shadow else ():
                     room = 80 if isinstance(getattr(inner, "language", None), Numbers) else 3
                     if (target, lexeme) not in seen and (type(inner) is Word or visits[lexeme] < room):
