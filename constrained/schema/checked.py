@@ -7,8 +7,10 @@ from typing import Any
 
 from ..errors import LimitError, SchemaError
 from .dialect import Part, escape, resolve, standard
-from .keywords import KEYWORDS
+from .flat import flat_arguments
+from .keywords import KEYWORDS, Relaxed
 from .normalize import Normalizer
+from .shapes import Node
 
 
 class Schema:
@@ -20,16 +22,23 @@ class Schema:
         self.tool = tool
         self.size = size  # in bytes, roughly
         self.terms: dict[Any, Any] = {}  # what the grammar stage has made of it
+        self.relaxed: tuple[Relaxed, ...] = ()
+        self._validator: Any = None
+        node = None if tool is None else flat_arguments(schema)
+        self.node = node or self._read(schema)
+
+    def _read(self, schema: Any) -> Node:
         try:
-            normalizer = Normalizer(schema, tool)
-            self.node = normalizer.run()
+            normalizer = Normalizer(schema, self.tool)
+            node = normalizer.run()
             self.relaxed = tuple(normalizer.relaxed.values())
             needs_validator = len(self.relaxed) > len(normalizer.void_enums)
             self._validator = _validator(schema, normalizer.void_enums) if needs_validator else None
         except RecursionError:
-            raise LimitError("the schema is nested too deeply", tool=tool) from None
+            raise LimitError("the schema is nested too deeply", tool=self.tool) from None
         except SchemaError as error:
-            raise type(error)(error.reason, error.pointer, tool) from None
+            raise type(error)(error.reason, error.pointer, self.tool) from None
+        return node
 
     @property
     def needs_validation(self) -> bool:

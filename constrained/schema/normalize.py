@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
 from . import scalars
-from .dialect import TYPES, Part, escape, resolve, standard
-from .keywords import ACTIVE, KEYWORDS, UNENFORCED, Relaxed
+from .dialect import Part, escape, resolve, standard
+from .flat import flat_value
+from .keywords import KEYWORDS, UNENFORCED, Relaxed
 from .proofs import Branch, overlapping, remove_empty
 from .shapes import ANYTHING, BY_TYPE, NOTHING, Array, Node, Object, Shape
 
 _ALL_TYPES = ("null", "boolean", "number", "string", "array", "object")
-_PLAIN = {alias: Node([BY_TYPE[name]]) for alias, name in TYPES.items() if name != "any"}
-_ONLY_TYPE = frozenset({"type"})
 _COMBINATORS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
 _OPENERS = ("additionalProperties", "patternProperties", "unevaluatedProperties")
 
@@ -206,7 +205,7 @@ class Normalizer:
                     members.append(Part(words["prefixItems"][index], f"{pointer}/prefixItems/{index}"))
                 elif "items" in words:
                     members.append(Part(words["items"], f"{pointer}/items"))
-            nodes.append((len(members) == 1 and _plain(members[0].schema)) or self._node(members))
+            nodes.append((len(members) == 1 and flat_value(members[0].schema)) or self._node(members))
         return Array(nodes[:-1], nodes[-1], least, most)
 
     def _object(self, parts: list[Part], is_arguments: bool) -> Object:
@@ -234,7 +233,7 @@ class Normalizer:
         self._spend(len(declared) * len(parts), here)
         properties = {}
         for name, only in declared.items():
-            node = _plain(only) if len(parts) == 1 else None
+            node = flat_value(only) if len(parts) == 1 else None
             if node is None:
                 members = []
                 for words, pointer in parts:
@@ -250,13 +249,6 @@ class Normalizer:
             properties[name] = node
         forbidden = any(part.schema is False for part in others)
         return Object(properties, frozenset(required), NOTHING if forbidden else self._node(others), closed)
-
-
-def _plain(schema: Any) -> Node | None:
-    """The shared node for a schema that gives a type and no more, as most do."""
-    if type(schema) is dict and ACTIVE.intersection(schema) == _ONLY_TYPE and type(schema["type"]) is str:
-        return _PLAIN.get(schema["type"])
-    return None
 
 
 def _common(left: Sequence[str], right: Sequence[str]) -> list[str]:

@@ -12,7 +12,6 @@ from .keywords import Relaxed
 from .scalars import check_text
 
 _BYTES_PER_KEY_BYTE = 10  # what a schema's shapes and terms take, for each byte of its fingerprint
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
 _schemas: Cache[Schema] = Cache(LIMITS.tool_cache_bytes)
 
@@ -94,7 +93,9 @@ def _name_and_parameters(tool: Any, index: int) -> tuple[str, Any]:
     if not isinstance(function, dict):
         raise SchemaError(f"tools[{index}] must be an object with a name and parameters")
     name, kind = function.get("name"), tool.get("type")
-    parameters = next((function[key] for key in _SCHEMA_KEYS if function.get(key) is not None), None)
+    parameters = function.get("parameters")
+    if parameters is None:
+        parameters = function.get("input_schema", function.get("inputSchema"))
     if parameters is None and kind not in (None, "function"):
         raise SchemaError(f"tools[{index}] has the type {kind!r:.40}; only functions can be constrained")
     if not isinstance(name, str) or not name:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,12 +31,19 @@ class Masker:
     ) -> None:
         self.stops = stops
         self.splitter = splitter
-        self.rows = Rows(None, 0)  # of the bitmask that was filled last
+        self._rows = Rows(None, 0)  # of the bitmask that was filled last
         self.texts = texts
         self.silent = stops | banned  # never read as their bytes
         self._audible = np.zeros(splitter.words, np.int32)
         kernels.set_bits(self._audible, np.array(sorted(self.silent), np.int32))
         self._audible = ~self._audible
+
+    def rows(self, bitmask: Any) -> Rows:
+        """Servers fill one bitmask again and again, so its views are kept."""
+        rows = self._rows
+        if rows.bitmask is not bitmask:
+            self._rows = rows = Rows(bitmask, self.splitter.words)
+        return rows
 
     def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
         """The mask, and for a dense one the table of the tokens that change nothing."""

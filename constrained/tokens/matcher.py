@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from .kernels import fill_row
-from .rows import Rows
 from .steps import Step, StepTable
+
+
+_ALL = slice(None)
 
 
 class Matcher:
@@ -17,11 +19,25 @@ class Matcher:
     A link of the chain is an earlier step, how many tokens left that step as it was, and the link before.
     """
 
-    __slots__ = ("_history", "_masker", "_repeats", "_step", "_table")
+    __slots__ = (
+        "_array",
+        "_bitmask",
+        "_history",
+        "_masker",
+        "_memory",
+        "_repeats",
+        "_row",
+        "_step",
+        "_table",
+    )
 
     def __init__(self, table: StepTable) -> None:
         self._table = table
         self._masker = table.masker
+        self._bitmask: Any = ()  # the one filled last, with views of the row
+        self._row = -1
+        self._array: Any = None
+        self._memory: Any = None
         self.reset()
 
     @property
@@ -35,15 +51,14 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: Any, row: int = 0) -> None:
         """Sets bit `t % 32` of `bitmask[row, t // 32]` if token `t` is allowed, and clears all others."""
-        rows = self._masker.rows
-        if rows.bitmask is not bitmask:
-            self._masker.rows = rows = Rows(bitmask, self._masker.splitter.words)
-        array, memory = rows[row]
+        if bitmask is not self._bitmask or row != self._row:
+            self._array, self._memory = self._masker.rows(bitmask)[row]
+            self._bitmask, self._row = bitmask, row
         base, extras = self._step.mask or self._table.mask(self._step)
-        if extras or memory is None:
-            fill_row(array, base, extras)
+        if extras or self._memory is None:
+            fill_row(self._array, base, extras)
         else:
-            memory[:] = base  # Half the time of a call into numba.
+            self._memory[_ALL] = base  # Half the time of a call into numba.
 
     def accept_token(self, token_id: int) -> bool:
         """Moves past the token. If it isn't allowed, returns False and changes nothing."""
