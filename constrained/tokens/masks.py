@@ -45,48 +45,47 @@ class Masker:
             self._rows = rows = Rows(bitmask, self.splitter.words)
         return rows
 
-    def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
-        """The mask, and for a dense one the table of the tokens that change nothing."""
-        splitter, position = self.splitter, threads[0][0] if len(threads) == 1 else None
+    def mask(self, threads: Sequence[Thread]) -> tuple[bytes, bytes, bytes]:
+        """The base, the extras, and for a dense mask the table of the tokens that change nothing."""
+        derived = self.splitter.derived
         splits: list[Split] = []
-        tokens: list[int] = []
-        self._visit(splitter.root, threads, splits, tokens)
+        words: list[bytes] = []
+        self._visit(self.splitter.root, threads, splits, words)
         is_complete = can_end(threads)
-        if tokens and splitter.trie.twins:
-            tokens = [index for token in tokens for index in splitter.trie.twins.get(token, (token,))]
-        if splits and splits[0].bits is not None:
-            # A dense mask is met at step after step, so it gets all its tokens into a row of its own.
-            key = (self, is_complete, *splits, *tokens)
-            mask: Mask = splitter.derived.get(key) or self._combine(key, splits, is_complete, tokens)
-            if splits[0].stays is not None and type(position) in (Along, Spelled):
-                return mask, splitter.derived.get((self, splits[0])) or self._stays(splits[0])
-        else:
+        if not splits or splits[0].bits is None:
             key = (self, is_complete, *splits)
-            mask = splitter.derived.get(key) or self._combine(key, splits, is_complete, [])
-            if tokens:
-                mask = (mask[0], mask[1] + array("i", set(tokens) - self.silent).tobytes())
-        return mask, b""
+            base, extras = derived.get(key) or self._combine(key, splits, is_complete, b"")
+            return base, b"".join([extras, *words]) if words else extras, b""
+        # A dense mask is met at step after step, so it gets all its tokens into a row of its own.
+        key = (self, is_complete, *splits, listed := b"".join(words))
+        base, extras = derived.get(key) or self._combine(key, splits, is_complete, listed)
+        if splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) not in (Along, Spelled):
+            return base, extras, b""
+        return base, extras, derived.get((self, splits[0])) or self._stays(splits[0])
 
     def _visit(
-        self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], tokens: list[int]
+        self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], words: list[bytes]
     ) -> None:
         for position, rest, _ in threads:
             if rest.shadow:  # The reasoning around such a reading allows whatever it does.
                 continue
             split = frontier.splits.get(position)
             if split is None:
-                exits = self.splitter.collect(frontier, position, splits, tokens)
+                exits = self.splitter.collect(frontier, position, self.silent, splits, words)
             else:
                 splits.append(split)
                 exits = split.exits
             for label, after in exits:
-                self._visit(after, rest.after(label).entries(), splits, tokens)
+                self._visit(after, rest.after(label).entries(), splits, words)
 
-    def _combine(self, key: Hashable, splits: list[Split], is_complete: bool, tokens: list[int]) -> Mask:
+    def _combine(self, key: Hashable, splits: list[Split], is_complete: bool, words: bytes) -> Mask:
         derived = self.splitter.derived
         is_dense = any(split.bits is not None for split in splits)
         many = [split for split in splits if split.bits is not None or len(split.ids) > _FEW]
-        few = set(tokens).union(*(split.ids.tolist() for split in splits if split not in many)) - self.silent
+        few = (
+            set(array("i", words)).union(*(split.ids.tolist() for split in splits if split not in many))
+            - self.silent
+        )
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
         row_key = (self, extras if is_dense else b"", *many)
         if (base := derived.get(row_key)) is None:
@@ -97,8 +96,9 @@ class Masker:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(row_key[1], np.int32))
-            derived[row_key] = base = row.tobytes()
-            self.splitter.charge(len(base))
+            bits = row.tobytes()
+            derived[row_key] = base = derived.setdefault(bits, bits)  # Many places allow the same whitespace.
+            self.splitter.charge(len(bits) if base is bits else 300)
         derived[key] = mask = (base, b"" if is_dense else extras)
         self.splitter.charge(300 + len(extras))
         return mask

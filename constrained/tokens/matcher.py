@@ -54,9 +54,10 @@ class Matcher:
         if bitmask is not self._bitmask or row != self._row:
             self._array, self._memory = self._masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
-        base, extras = self._step.mask or self._table.mask(self._step)
-        if extras or self._memory is None:
-            fill_row(self._array, base, extras)
+        step = self._step
+        base = step.base or self._table.find_mask(step)
+        if step.extras or self._memory is None:
+            fill_row(self._array, base, step.extras)
         else:
             self._memory[_ALL] = base  # Half the time of a call into numba.
 
@@ -67,9 +68,8 @@ class Matcher:
         if stays and 0 <= token_id < len(stays) and stays[token_id]:
             self._repeats += 1
             return True
-        edges = step.edges
-        target = (edges and edges.get(token_id)) or self._table.advance(step, operator.index(token_id))
-        if target is None:
+        target = step.target if token_id == step.token else step.edges and step.edges.get(token_id)
+        if not target and not (target := self._table.advance(step, operator.index(token_id))):
             return False
         self._history = (step, self._repeats, self._history)
         self._step = target

@@ -11,6 +11,7 @@ When the splits outgrow their budget they are all dropped. A frontier in use sta
 from __future__ import annotations
 
 import threading
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from . import kernels
 from .scanner import Scanner, Visits
 from .trie import NO_TOKEN, Ints, Trie
 
+_WordKey = tuple[bytes, int, bytes, frozenset[int]]  # text, escapes, follow, silent
 Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
 
 
@@ -36,7 +38,7 @@ class Frontier:
         self.splits: dict[Position, Split] = {}
         self.children: dict[int, tuple[int, ...]] = {}  # by byte
         self.escapes: dict[tuple[str, int], tuple[tuple[int, ...], Frontier | None]] = {}
-        self.words: dict[tuple[bytes, int, bytes], tuple[tuple[int, ...], tuple[int, ...]]] = {}
+        self.words: dict[_WordKey, tuple[bytes, tuple[int, ...]]] = {}
         self.counted: dict[Position, _Counts] = {}
 
 
@@ -104,16 +106,26 @@ class Splitter:
         return found
 
     def collect(
-        self, frontier: Frontier, position: Position, splits: list[Split], tokens: list[int]
+        self,
+        frontier: Frontier,
+        position: Position,
+        silent: frozenset[int],
+        splits: list[Split],
+        words: list[bytes],
     ) -> Exits:
-        """Adds the tokens that end inside the lexeme to `splits` if requests share them, else to `tokens`."""
+        """Adds the tokens that end inside the lexeme to `splits`; or, for a request's own words, to `words`.
+
+        Those are int32 ids, less the `silent` ones.
+        """
         if type(position) is Word and not position.words.shared:
-            return self._walk(frontier, position, tokens)
+            return self._walk(frontier, position, silent, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
-            exits = self.collect(frontier, position.inner, splits, tokens)
+            exits = self.collect(frontier, position.inner, silent, splits, words)
             if taken := {
-                node for _, end in self.collect(frontier, position.declared, [], []) for node in end.nodes
+                node
+                for _, end in self.collect(frontier, position.declared, silent, [], [])
+                for node in end.nodes
             }:
                 left = [(label, [node for node in end.nodes if node not in taken]) for label, end in exits]
                 exits = [(label, self.frontier(nodes)) for label, nodes in left if nodes]
@@ -172,28 +184,32 @@ class Splitter:
         ids = self.trie.ids(counts.tokens[np.array(fits, np.bool_).take(counts.groups)])
         return Split(ids, self._exits(counts.exits.values[leaves], counts.labels[leaves]), self.words)
 
-    def _walk(self, frontier: Frontier, position: Word, tokens: list[int]) -> Exits:
-        """Follows each word down the trie. This is most of the work that a new request does."""
+    def _walk(self, frontier: Frontier, position: Word, silent: frozenset[int], found: list[bytes]) -> Exits:
+        """Follows each word down the trie. This is much of the work that a new request does."""
         words, depth, known = position.words, position.depth, frontier.words
         exits: Exits = []
         for index in position.indexes():
-            key = (words.texts[index][depth:], words.escapes, words.follow)
+            key = (words.texts[index][depth:], words.escapes, words.follow, silent)
             inside, ends = known.get(key) or self._word(frontier, key)
-            tokens += inside
+            found.append(inside)
             if ends:
                 exits.append((index, self.frontier(ends)))
+        if len(found) > 16:  # Many words begin alike.
+            found[:] = [array("i", set(array("i", b"".join(found)))).tobytes()]
         return exits
 
-    def _word(
-        self, frontier: Frontier, key: tuple[bytes, int, bytes]
-    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        text, escapes, follow = key
+    def _word(self, frontier: Frontier, key: _WordKey) -> tuple[bytes, tuple[int, ...]]:
+        text, escapes, follow, silent = key
         tokens: list[int] = []
         if ends := self._follow(frontier, text, 0, escapes, tokens):
             goes_on = self.trie.leads_to(follow)
             ends = [node for node in ends if goes_on[node]]
-        frontier.words[key] = found = (tuple(tokens), tuple(ends))
-        self.charge(400 + len(text) + 40 * len(tokens))
+        if self.trie.twins:
+            tokens = [index for token in tokens for index in self.trie.twins.get(token, (token,))]
+        if not silent.isdisjoint(tokens):
+            tokens = [token for token in tokens if token not in silent]
+        frontier.words[key] = found = (array("i", tokens).tobytes(), tuple(ends))
+        self.charge(400 + len(text) + 4 * len(tokens))
         return found
 
     def _follow(

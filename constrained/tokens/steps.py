@@ -7,6 +7,7 @@ deleted. So nothing that a step refers to may refer to its table. A step that wa
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,10 @@ from ..automaton.machine import Machine
 from ..automaton.positions import Counted, Word
 from ..automaton.walk import Thread, can_end, walk
 from ..limits import LIMITS
-from .masks import Mask, Masker
+from .masks import Masker
 
-_EDGE_BYTES = 500  # with the step that it leads to, on average
+_LINKING = threading.Lock()
+_EDGE_BYTES = 400  # with the step that it leads to, on average
 _LONG_COUNT = 256  # Past this many characters each count is met once, and no step is kept for it.
 
 
@@ -28,7 +30,10 @@ class Step(msgspec.Struct, eq=False, gc=False):
     position: Any
     state: Any
     several: Sequence[Thread] | None = None
-    mask: Mask | None = None
+    base: bytes = b""  # the mask, once it is known
+    extras: bytes = b""
+    token: int | None = None  # The first edge is kept inline. Most steps have no other.
+    target: Step | None = None
     edges: dict[int, Step] | None = None
     stays: bytes = b""  # for each token, whether it leads back here; empty if few do
 
@@ -62,7 +67,7 @@ class StepTable:
         self.machine.account.add(-self._reported)
         self._size = self._reported = 0
         for step in list(steps.values()):
-            step.edges = None
+            step.target = step.edges = None
 
     __del__ = forget
 
@@ -83,11 +88,12 @@ class StepTable:
             return Step(position, state)
         return self._steps.setdefault((position, state), Step(position, state))
 
-    def mask(self, step: Step) -> Mask:
-        mask, step.stays = self.masker.mask(step.threads())
-        step.mask = mask
-        self._size += len(mask[1])
-        return mask
+    def find_mask(self, step: Step) -> bytes:
+        """Gives the step its mask, and returns the base."""
+        base, step.extras, step.stays = self.masker.mask(step.threads())
+        step.base = base  # last, since other threads take it as the sign that the rest is there
+        self._size += len(step.extras)
+        return base
 
     def advance(self, step: Step, token: int) -> Step | None:
         """The step after `token`, or None if the token isn't allowed."""
@@ -103,10 +109,13 @@ class StepTable:
             target = self.step(threads)
             if type(target.position) is Counted and _is_long(target.position):
                 return target
-        edges = step.edges
-        if edges is None:
-            step.edges = edges = {}
-        edges[token] = target
+        with _LINKING:
+            if step.token is None or step.token == token:
+                step.target, step.token = target, token
+            elif step.edges is None:
+                step.edges = {token: target}
+            else:
+                step.edges[token] = target
         self._size += _EDGE_BYTES
         if self._size > self._reported:
             self._report()

@@ -34,7 +34,7 @@ def _explore(table: StepTable) -> None:
     """Finds the masks along every path, a little way into each open-ended lexeme."""
     steps, seen, visits = [table.start()], set(), Counter[Any]()
     for step in steps:
-        table.mask(step)
+        table.find_mask(step)
         threads = step.threads()
         for position, rest, _ in ahead(threads):
             for index, inner in position.places if type(position) is Along else [(0, position)]:
