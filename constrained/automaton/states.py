@@ -4,9 +4,10 @@ A state is a term and the state that comes after it: a stack whose frames are im
 Opening a state gives its *entries*: each position that can read the next byte, with the state that
 follows its lexeme and the marks passed on the way there. Nothing is opened until a walk reaches it.
 
-Entries that agree on their position merge, and their continuations become one `Either` state. So
-there is one stack whose frames hold their live alternatives, and the number of entries is bounded
-by the grammar, however deep a recursive `anyOf` goes.
+Entries that agree on their position merge, and their continuations become one `Either` state. When
+that is opened, its members that agree on their term merge too. So there is one stack whose frames
+hold their live alternatives, and their number is bounded by the grammar, however deep a recursive
+`anyOf` goes.
 
 An Automaton interns the states that a loop can come back to. When it outgrows its budget it forgets
 them all. A state stays valid for as long as anyone holds it: it just opens again.
@@ -156,8 +157,14 @@ class Automaton:
             self.forget()
         entries: list[Entry] = []
         if type(state.term) is Either:
+            by_term: dict[Any, list[State]] = {}
             for member in state.term.states:
-                entries += member.entries()
+                by_term.setdefault(member.term, []).append(member)
+            for term, members in by_term.items():
+                if len(members) == 1 or term is STOP:
+                    entries += members[0].entries()
+                else:
+                    self._open(term, self.either(member.rest for member in members), (), entries)
         elif state.term is STOP:
             entries.append((STOP, State(self, STOP, None, state.shadow), ()))
         else:

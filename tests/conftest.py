@@ -1,0 +1,29 @@
+import pytest
+from transformers import AutoTokenizer
+
+import constrained
+
+from . import vocabularies
+from .support import GRANITE
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """Over a small byte-level vocabulary whose first 256 ids are the bytes, with a few ids of padding."""
+    tokenizer = vocabularies.byte_level()
+    return constrained.Compiler(tokenizer, "qwen3", vocab_size=len(tokenizer) + 5)
+
+
+@pytest.fixture(scope="session")
+def fallback_compiler():
+    return constrained.Compiler(vocabularies.byte_fallback(), "qwen3")
+
+
+@pytest.fixture(scope="session")
+def granite_tokenizer():
+    return AutoTokenizer.from_pretrained(GRANITE)
+
+
+@pytest.fixture(scope="session")
+def granite(granite_tokenizer):
+    return constrained.Compiler(granite_tokenizer)

@@ -1,0 +1,96 @@
+"""Random requests, and random walks under their masks."""
+
+from functools import cache
+
+import numpy as np
+
+from constrained import ReplySpec
+from constrained.automaton.states import STOP
+
+from . import replies, schemas
+from .support import allowed
+
+PREFIXES = {"open": "<think>", "closed": "<think>\n\n</think>\n\n", "unopened": ""}
+
+
+def request(random, format):
+    """A random spec, and a function that writes a valid reply to it, with the message that it must give."""
+    tools, make_call = schemas.tools(random)
+    named = tools[0]["function"]["name"]
+    choice = random.choice(["auto", "auto", "required", "named", "none"])
+    parallel = random.random() < 0.7
+    state = "unopened" if format == "granite4" else random.choice(list(PREFIXES))
+
+    def write():
+        count = random.randint(choice in ("required", "named"), 3 if parallel and choice != "named" else 1)
+        calls = []
+        while choice != "none" and len(calls) < count:
+            calls += [call for call in [make_call()] if choice != "named" or call[0] == named]
+        prose = f"So {schemas.text(random)}."
+        content = random.choice([None, prose]) if choice in ("auto", "none") else None
+        reasons = state == "open" or (state == "unopened" and format != "granite4" and random.random() < 0.5)
+        reasoning = f"Hm, {replies.calls(format, make_call())} or {prose}" if reasons else None
+        text = replies.reply(format, calls, content, reasoning).removeprefix(PREFIXES[state])
+        listed = [{"name": name, "arguments": arguments} for name, arguments in calls]
+        return text, {"reasoning": reasoning, "content": content, "tool_calls": listed}
+
+    tool_choice = {"type": "function", "function": {"name": named}} if choice == "named" else choice
+    return ReplySpec(format, tools, tool_choice, parallel, prefix=PREFIXES[state]), write
+
+
+@cache
+def _ids_by_text(compiler):
+    ids = {}
+    for token in range(compiler.vocab_size):
+        ids.setdefault(compiler.token_bytes(token), []).append(token)
+    return ids
+
+
+def tokenize(random, compiler, data):
+    """One of the many ways to spell `data`, with a liking for long tokens."""
+    ids, tokens = _ids_by_text(compiler), []
+    while data:
+        sizes = [size for size in range(1, min(len(data), 40) + 1) if data[:size] in ids]
+        size = random.choice([sizes[-1], random.choice(sizes)])
+        tokens.append(random.choice(ids[data[:size]]))
+        data = data[size:]
+    return tokens
+
+
+def wander(random, grammar, text, steps):
+    """Follows `text` part of the way, then takes random allowed tokens. Yields the matcher and its tokens."""
+    matcher, tokens = grammar.matcher(), []
+    planned = tokenize(random, grammar.compiler, text.encode())
+    planned = planned[: random.randint(0, len(planned))]
+    for index in range(len(planned) + steps):
+        options = np.flatnonzero(allowed(grammar.compiler, matcher)).tolist()
+        assert options, "a dead end"
+        options = [token for token in options if token not in grammar.stop_token_ids]
+        if not options:
+            break
+        # Whitespace and letters are most of what is allowed, and the least interesting.
+        rare = [token for token in options if any(sign in grammar.compiler.token_bytes(token) for sign in b'"\\<}]')]
+        token = planned[index] if index < len(planned) else random.choice(random.choice([rare or options, options]))
+        assert matcher.accept_token(token)
+        tokens.append(token)
+        yield matcher, tokens
+
+
+def way_out(random, matcher):
+    """Bytes that should finish the reply. It follows one reading through the automaton, taking short cuts."""
+    position, rest, _ = random.choice([thread for thread in matcher._step.threads() if not thread[1].shadow])
+    data = b""
+    while position is not STOP:
+        assert len(data) < 100_000, "no end in sight"
+        paths, seen = [(position, b"")], {position}
+        for position, path in paths:  # noqa: B007
+            if position.label is not None:
+                break
+            edges = {target: byte for byte, target in position.edges().items() if target not in seen}
+            seen.update(edges)
+            paths += [(target, path + bytes([byte])) for target, byte in edges.items()]
+        assert position.label is not None, "a lexeme that can't end"
+        data += path
+        entries = [entry for entry in rest.after(position.label).entries() if not entry[1].shadow]
+        position, rest, _ = entries[-1] if random.random() < 0.7 else random.choice(entries)
+    return data
