@@ -18,11 +18,16 @@ def call(format, name, arguments):
     if format in JSON_FORMATS:
         return f'<tool_call>\n{{"name": "{name}", "arguments": {dumps(arguments)}}}\n</tool_call>'
     if format == "qwen3_coder":
-        texts = {key: str(value) if value is None or isinstance(value, bool) else raw(value) for key, value in arguments.items()}
+        texts = {
+            key: str(value) if value is None or isinstance(value, bool) else raw(value)
+            for key, value in arguments.items()
+        }
         pairs = "".join(f"<parameter={key}>\n{text}\n</parameter>\n" for key, text in texts.items())
         return f"<tool_call>\n<function={name}>\n{pairs}</function>\n</tool_call>"
     gap = "" if format == "glm47" else "\n"
-    pairs = "".join(f"<arg_key>{k}</arg_key>{gap}<arg_value>{raw(v)}</arg_value>{gap}" for k, v in arguments.items())
+    pairs = "".join(
+        f"<arg_key>{k}</arg_key>{gap}<arg_value>{raw(v)}</arg_value>{gap}" for k, v in arguments.items()
+    )
     return f"<tool_call>{name}{'<tool_sep>' * (format == 'hunyuan_v3')}{gap}{pairs}</tool_call>"
 
 

@@ -17,8 +17,23 @@ from .test_promises import SEEDS
 PIECES = [bytes([byte]) for byte in range(256)] + [
     text.encode()
     for text in (
-        *("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_calls>", "<response>", "</response>", "玉"),
-        *("</arg_key>", "</arg_value>", "</arg_value></tool_call>", "\n</parameter>\n", '\n<tools>\n{"name": "'),
+        *(
+            "<think>",
+            "</think>",
+            "<tool_call>",
+            "</tool_call>",
+            "<tool_calls>",
+            "<response>",
+            "</response>",
+            "玉",
+        ),
+        *(
+            "</arg_key>",
+            "</arg_value>",
+            "</arg_value></tool_call>",
+            "\n</parameter>\n",
+            '\n<tools>\n{"name": "',
+        ),
     )
 ]
 STOP = len(PIECES)
@@ -26,7 +41,9 @@ INFO = xgrammar.TokenizerInfo([*PIECES, b"<eos>"], stop_token_ids=[STOP])
 
 
 def load(ebnf):
-    return xgrammar.GrammarCompiler(INFO, max_threads=1, enable_dynamic_compilation=True).compile_grammar(ebnf)
+    return xgrammar.GrammarCompiler(INFO, max_threads=1, enable_dynamic_compilation=True).compile_grammar(
+        ebnf
+    )
 
 
 def accepts(compiled, text):
@@ -36,15 +53,23 @@ def accepts(compiled, text):
 
 def sample(random, compiled, start=b""):
     """A random text of the grammar that begins with `start`, and whether it got to the end."""
-    matcher, bitmask, data = xgrammar.GrammarMatcher(compiled), xgrammar.allocate_token_bitmask(1, STOP + 1), start
+    matcher, bitmask, data = (
+        xgrammar.GrammarMatcher(compiled),
+        xgrammar.allocate_token_bitmask(1, STOP + 1),
+        start,
+    )
     assert matcher.accept_string(start)
     for _ in range(400):
         matcher.fill_next_token_bitmask(bitmask)
-        options = np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")[: STOP + 1].nonzero()[0].tolist()
+        options = (
+            np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")[: STOP + 1].nonzero()[0].tolist()
+        )
         if options[-1] == STOP and (len(options) == 1 or random.random() < 0.1):
             return data, True
         options = [token for token in options if token != STOP]
-        weights = [0.05 if PIECES[t].isspace() else 12 if t > 255 or PIECES[t] in b'"}]' else 1 for t in options]
+        weights = [
+            0.05 if PIECES[t].isspace() else 12 if t > 255 or PIECES[t] in b'"}]' else 1 for t in options
+        ]
         [token] = random.choices(options, weights)
         if matcher.accept_token(token):  # xgrammar's mask can allow a token that it then refuses.
             data += PIECES[token]
@@ -77,7 +102,9 @@ def has_counted_bracket(spec, text):
     """A raw string of bounded length is printed without '<'."""
     parser = spec.parser()
     stream(parser, [text])
-    declared = {entry["function"]["name"]: entry["function"]["parameters"]["properties"] for entry in spec.tools}
+    declared = {
+        entry["function"]["name"]: entry["function"]["parameters"]["properties"] for entry in spec.tools
+    }
     return any(
         "maxLength" in declared[call["function"]["name"]][key] and "<" in value
         for call in parser.message["tool_calls"]
@@ -88,7 +115,9 @@ def has_counted_bracket(spec, text):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_prefix_may_end_anywhere(format):
     declared = [tool("f", a="string", ab={"type": "array", "items": {"type": "number"}}), tool("fg")]
-    text = replies.reply(format, [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})], "Hi", None if format == "granite4" else "Hm")
+    text = replies.reply(
+        format, [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})], "Hi", None if format == "granite4" else "Hm"
+    )
     for size in range(0, len(text), 3):
         compiled = load(ReplySpec(format, declared, prefix=text[:size]).to_ebnf())
         assert accepts(compiled, text[size:]), size
@@ -126,7 +155,11 @@ def test_number_ranges(kind):
             assert kind == "integer" and high - low < 1
             continue
         for value in values:
-            valid = low <= value <= high and (value > low or "minimum" in schema) and (kind == "number" or type(value) is int)
+            valid = (
+                low <= value <= high
+                and (value > low or "minimum" in schema)
+                and (kind == "number" or type(value) is int)
+            )
             assert accepts(compiled, repr(value)) == valid, (schema, value)
 
 
@@ -142,4 +175,7 @@ def test_a_bare_recursive_schema():
     assert accepts(compiled, '{"kids": [{"s": "x", "more": []}], "n": 1}')
     assert not accepts(compiled, '{"kids": [{"s": 1}], "n": 1}')
     with pytest.raises(ParseError):
-        stream(ReplySpec("qwen3", response_format={"type": "json_schema", "schema": schema}).parser(), ['{"s": 1}'])
+        stream(
+            ReplySpec("qwen3", response_format={"type": "json_schema", "schema": schema}).parser(),
+            ['{"s": 1}'],
+        )

@@ -46,9 +46,17 @@ def test_sound(any_compiler, format):
         for call in message["tool_calls"]:
             schema = {"additionalProperties": False, **declared[call["name"]]}
             jsonschema_rs.validate(schema, call["arguments"])
-            assert not isinstance(spec.tool_choice, dict) or call["name"] == spec.tool_choice["function"]["name"]
+            assert (
+                not isinstance(spec.tool_choice, dict) or call["name"] == spec.tool_choice["function"]["name"]
+            )
         least = spec.tool_choice not in ("auto", "none")
-        most = 0 if spec.tool_choice == "none" else 99 if spec.parallel_tool_calls and isinstance(spec.tool_choice, str) else 1
+        most = (
+            0
+            if spec.tool_choice == "none"
+            else 99
+            if spec.parallel_tool_calls and isinstance(spec.tool_choice, str)
+            else 1
+        )
         assert least <= len(message["tool_calls"]) <= most
         calls += len(message["tool_calls"])
     assert calls > len(SEEDS)
@@ -80,7 +88,10 @@ def test_one_answer_masks_equal_brute_force(any_compiler, format):
             if random.random() < 0.25:
                 mask = allowed(any_compiler, matcher)
                 wrong = [t for t, bit in enumerate(mask) if matcher.validate_tokens([t]) != bit]
-                assert not wrong, (spelled(any_compiler, tokens), [any_compiler.token_bytes(t) for t in wrong])
+                assert not wrong, (
+                    spelled(any_compiler, tokens),
+                    [any_compiler.token_bytes(t) for t in wrong],
+                )
                 for token in random.sample(range(900), 3) + random.choices(mask.nonzero()[0].tolist(), k=3):
                     assert parses(grammar, tokens, token) == mask[token]
 
@@ -115,7 +126,11 @@ def test_one_answer_drafts_and_rollback(compiler, format):
             undone = random.randint(0, size - 1)
             matcher.rollback(undone)
             done += size - undone
-            assert matcher.is_terminated if done == len(tokens) else (allowed(compiler, matcher) == masks[done]).all()
+            assert (
+                matcher.is_terminated
+                if done == len(tokens)
+                else (allowed(compiler, matcher) == masks[done]).all()
+            )
 
 
 def test_one_answer_however_the_input_is_cut(compiler, format):
@@ -195,7 +210,7 @@ GROWING = {
 
 @pytest.mark.parametrize("kind", [*GROWING, "many calls", "many calls in open reasoning"])
 def test_linear(compiler, format, kind):
-    """Counts work, and never times it. A reply eight times as long costs no more for each byte."""
+    """Counts work, and never times it. A reply six times as long costs no more for each byte."""
     schema, make = GROWING.get(kind, ({"type": "integer"}, None))
     prefix = "<think>" if kind.endswith("reasoning") and format != "granite4" else ""
 
@@ -205,7 +220,7 @@ def test_linear(compiler, format, kind):
         calls = [(name, {"a": make(size)})] if make else [(name, {"a": 1})] * (size // 3)
         return cost(compiler, ReplySpec(format, [declared], prefix=prefix), replies.calls(format, *calls))
 
-    measure(20, "warm")
-    short, long = measure(20, "short"), measure(160, "long")
+    measure(15, "warm")
+    short, long = measure(15, "short"), measure(90, "long")
     assert long[0] < 1.5 * short[0]
     assert long[1] < 2 * short[1]

@@ -69,8 +69,16 @@ def wander(random, grammar, text, steps):
         if not options:
             break
         # Whitespace and letters are most of what is allowed, and the least interesting.
-        rare = [token for token in options if any(sign in grammar.compiler.token_bytes(token) for sign in b'"\\<}]')]
-        token = planned[index] if index < len(planned) else random.choice(random.choice([rare or options, options]))
+        rare = [
+            token
+            for token in options
+            if any(sign in grammar.compiler.token_bytes(token) for sign in b'"\\<}]')
+        ]
+        token = (
+            planned[index]
+            if index < len(planned)
+            else random.choice(random.choice([rare or options, options]))
+        )
         assert matcher.accept_token(token)
         tokens.append(token)
         yield matcher, tokens
@@ -83,7 +91,7 @@ def way_out(random, matcher):
     while position is not STOP:
         assert len(data) < 100_000, "no end in sight"
         paths, seen = [(position, b"")], {position}
-        for position, path in paths:  # noqa: B007
+        for position, path in paths:
             if position.label is not None:
                 break
             edges = {target: byte for byte, target in position.edges().items() if target not in seen}

@@ -13,7 +13,7 @@ An Automaton interns the states that a loop can come back to. When it outgrows i
 them all. A state stays valid for as long as anyone holds it: it just opens again.
 
 States are hidden from the garbage collector, whose full pass costs about 1.5 µs for each object that
-outlives a request. Every cycle among them passes through the Automaton's table, so whoever owns an
+outlives a request. Every cycle among them passes through some state's entries, so whoever owns an
 Automaton must call `forget` in the end.
 """
 
@@ -119,16 +119,16 @@ class Automaton:
         self.account = Account(2000 + sum([schema.size for schema in request.schemas]))
         self._size = 0
         self._states: dict[Any, State] = {}
+        self._opened: list[State] = []
         self._holes: dict[Hole, Term] = {}
 
     def forget(self) -> None:
         """Drops all states, and cuts their cycles."""
-        states, self._states = self._states, {}
+        opened, self._opened, self._states = self._opened, [], {}
         self.account.add(-self._size)
         self._size = 0
-        for state in list(states.values()):
+        for state in opened:
             state.opened = None
-            state.branches = state.branches and {}
 
     def push(self, term: Any, rest: State | None, shadow: bool = False) -> State:
         """The interned state of `term` and then `rest`."""
@@ -175,6 +175,7 @@ class Automaton:
         self._size += count * _ENTRY_BYTES
         self.account.add(count * _ENTRY_BYTES)
         state.opened = opened = tuple(entries)
+        self._opened.append(state)
         return opened
 
     def _open(self, term: Any, rest: State, marks: tuple[Mark, ...], entries: list[Entry]) -> None:

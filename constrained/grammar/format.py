@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
@@ -77,7 +78,9 @@ def builtin_formats() -> dict[str, Path]:
 
 def load_format(description: str) -> Format:
     """`description` is a built-in name or the path of a grammar file, then perhaps `?parameter=value`."""
-    name, _, query = description.partition("?")
+    if not isinstance(description, str | os.PathLike):
+        raise GrammarError(f"a format is a name or a path, not {description!r:.40}")
+    name, _, query = os.fspath(description).partition("?")
     pairs = (item.partition("=") for item in query.split("&")) if query else ()
     return _load(name, tuple((key, unquote(value)) for key, _, value in pairs))
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from ..schema.pattern import ANY_TEXT
 from ..schema.shapes import BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
 from .ir import (
     EMPTY,

@@ -15,7 +15,6 @@ from . import kernels
 from .rows import Rows
 from .splits import Frontier, Split, Splitter
 
-
 # A row of bits that many masks share, and the int32 ids of the few tokens that are allowed besides.
 # As bytes they can't change, and the garbage collector never looks at them.
 Mask = tuple[bytes, bytes]

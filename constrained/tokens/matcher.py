@@ -9,7 +9,6 @@ from typing import Any
 from .kernels import fill_row
 from .steps import Step, StepTable
 
-
 _ALL = slice(None)
 
 

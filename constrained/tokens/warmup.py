@@ -13,6 +13,7 @@ from ..grammar.numbers import Numbers
 from .steps import StepTable
 
 _PLAIN = [{"type": name} for name in ("string", "integer", "number", "boolean")]
+_CLOSED = {"type": "object", "required": ["a"], "additionalProperties": False}  # so that the paths end
 _VALUES = [
     *_PLAIN,
     *({"type": "array", "items": item} for item in _PLAIN),
@@ -25,7 +26,7 @@ _VALUES = [
 def warm_up(compile: Callable[[Any], StepTable]) -> None:
     """`compile` gives the steps of a reply that holds an object of the given schema."""
     for value in _VALUES:
-        table = compile({"type": "object", "properties": {"a": value, "b": _PLAIN[3]}, "required": ["a"]})
+        table = compile({**_CLOSED, "properties": {"a": value, "b": _PLAIN[3]}})
         _explore(table)
     table.masker.splitter.scan_escapes(bytes(range(0x20, 0x7F)).decode())
 

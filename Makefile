@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The build of torch that the tests run on. The package itself takes any recent one.
+TORCH ?= torch==2.13.0
+MODEL ?= ibm-granite/granite-4.0-350m
+
+.PHONY: demo test lint conformance bench
+
+demo: .venv/ready
+	$(BIN)/constrained generate --model $(MODEL) --tools examples/tools.json \
+		"What is the weather in Oslo and in Lima, in celsius? Also convert 250 USD to EUR."
+
+test: .venv/ready
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+conformance: .venv/ready
+	$(BIN)/python -m tests.conformance $(or $(DATA),$(error set DATA to the folder with cases/ and formats/))
+
+bench: .venv/ready
+	$(BIN)/python -m benchmarks.masks $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(BIN)/python -m benchmarks.interfaces
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,118 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import xgrammar
+
+from constrained import ReplySpec
+
+from . import replies
+from .support import FORMATS, GRANITE, add_up, plain, tool
+
+TOOLS = [tool("get_weather", city="string")]
+REPLY = replies.reply("qwen3", [("get_weather", {"city": "北京"})], "Hi", "Hm")
+MESSAGE = {
+    "reasoning": "Hm",
+    "content": "Hi",
+    "tool_calls": [{"name": "get_weather", "arguments": {"city": "北京"}}],
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps(TOOLS))
+    (tmp_path / "reply.txt").write_text(REPLY, "utf-8")
+
+    def run(line, *more, stdin=b""):
+        command = [sys.executable, "-m", "constrained", *line.split(), *more]
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=tmp_path)
+        assert b"Traceback" not in done.stderr
+        return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+    return run
+
+
+def test_formats(run):
+    assert [line.split()[0] for line in run("formats")[1].splitlines()] == sorted(FORMATS)
+
+
+def test_compile(run):
+    status, ebnf, _ = run(
+        "compile tools.json --format glm47 --tool-choice required --no-parallel --reasoning"
+    )
+    assert (status, ebnf) == (0, ReplySpec("glm47", TOOLS, "required", False, prefix="<think>").to_ebnf())
+    xgrammar.Grammar.from_ebnf(ebnf)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_request_body_brings_its_settings(run, encoding):
+    body = json.dumps(
+        {"messages": [], "tools": TOOLS, "tool_choice": "required", "parallel_tool_calls": False}
+    )
+    assert (
+        run("compile - --format qwen3", stdin=body.encode(encoding))[1]
+        == ReplySpec("qwen3", TOOLS, "required", False).to_ebnf()
+    )
+
+
+def test_compile_a_bare_schema(run):
+    schema = b'{"type": "array", "items": {"type": "null"}, "uniqueItems": true}'
+    assert run("compile --schema -", stdin=schema)[0] == 1
+    status, ebnf, warning = run("compile --schema - --relax", stdin=schema)
+    assert (status, warning) == (0, "constrained: not enforced: /uniqueItems: the masks can't enforce it\n")
+    xgrammar.Grammar.from_ebnf(ebnf)
+
+
+def test_parse(run):
+    assert plain(json.loads(run("parse tools.json --format qwen3 reply.txt")[1])) == MESSAGE
+    rest = REPLY.removeprefix("<think>").encode("utf-8-sig")
+    assert plain(json.loads(run("parse tools.json --format qwen3 --reasoning", stdin=rest)[1])) == MESSAGE
+    lines = run("parse tools.json reply.txt --format qwen3 --stream")[1].splitlines()
+    assert plain(add_up(map(json.loads, lines))) == MESSAGE
+
+
+def test_a_bad_reply_gets_its_line_and_a_caret(run):
+    assert run(
+        "parse tools.json --format glm47", stdin="Hi\n好<tool_call>get_weather<arg_key>town".encode()
+    ) == (
+        1,
+        "",
+        "constrained: line 2, column 33: unexpected 't'; expected 'city'\n"
+        "  好<tool_call>get_weather<arg_key>town\n"
+        "                                   ^\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "stdin", "cause"),
+    [
+        ("compile absent.json --format qwen3", b"", "absent.json"),
+        ("compile - --format qwen3", b"[1,]", "not valid JSON: Expecting value: line 1"),
+        ("compile - --format qwen3", b"[" * 100_000, "nested too deeply"),
+        ("compile - --format qwen3", b'{"name": "a", "name": "b"}', "two values"),
+        ("compile - --format qwen3", b'{"name": "f", "parameters": {"type": 1}}', "tool 'f', /type"),
+        ("compile tools.json", b"", "needs --format"),
+        ("compile tools.json --format reply.txt", b"", "reply.txt:1:1"),
+        ("parse - --format qwen3", b"", "can't both"),
+        ("parse tools.json --format qwen3", b"\xff", "not UTF-8"),
+        ("generate --model ./tools.json --tools tools.json Hi", b"", "can't load the model"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_error_is_one_message(run, line, stdin, cause):
+    status, output, message = run(line, stdin=stdin)
+    assert (status, output, message.count("\n")) == (1, "", 1)
+    assert cause in message
+
+
+def test_generate_streams_a_real_call(run):
+    status, output, _ = run(
+        f"generate --model {GRANITE} --tools tools.json --stream", "What is the weather in Oslo?"
+    )
+    deltas = list(map(json.loads, output.splitlines()))
+    assert (status, plain(add_up(deltas))["tool_calls"]) == (
+        0,
+        [{"name": "get_weather", "arguments": {"city": "Oslo"}}],
+    )
+    assert len(deltas) > 3
