@@ -58,7 +58,11 @@ class XGrammar:
 
     def prepare(self, tools: Tools) -> Any:
         tag = xgrammar.get_model_structural_tag(
-            "qwen_3", tools, reasoning=False, exclude_special_tokens=False, token_markers=self._token_markers
+            "qwen_3",
+            [*tools],
+            reasoning=False,
+            exclude_special_tokens=False,
+            token_markers=self._token_markers,
         )
         return tag.model_dump_json()
 
@@ -73,9 +77,9 @@ class XGrammar:
 
 
 class LLGuidance:
-    """It has no cache of its own, so it is given one: a repeat copies the first request's matcher."""
+    """It has no cache of its own, so it is given one: a repeat resets the first request's matcher."""
 
-    def __init__(self, tokenizer: Any, flexible: bool, copy: bool = True) -> None:
+    def __init__(self, tokenizer: Any, flexible: bool) -> None:
         self.name = "llguidance" + ", fixed whitespace" * (not flexible)
         self._tokenizer = llguidance.hf.from_tokenizer(tokenizer)
         self._markers = tokenizer.convert_tokens_to_ids(["<tool_call>", "</tool_call>"])

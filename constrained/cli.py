@@ -183,7 +183,8 @@ def _generate(options: argparse.Namespace) -> None:
     messages = [{"role": "user", "content": options.prompt}]
     emit = _print_delta if options.stream else _Display()
     limits = {"max_tokens": options.max_tokens, "temperature": options.temperature}
-    parser = stream_reply(*load_model(options.model, options.format), messages, emit, **request, **limits)
+    model, tokenizer, compiler = load_model(options.model, options.format)
+    parser = stream_reply(model, tokenizer, compiler, messages, emit, **request, **limits)
     if not options.stream:
         print()
     if parser.finish_reason == "length":

@@ -22,7 +22,8 @@ STORED = {
         call  ::= @call('<invoke name="' @name '">' ws @each(pair) "</invoke>")
         pair  ::= '<p name="' @key '" string="' ('true">' @value(raw) | 'false">' @value(json)) "</p>" ws
         """,
-        'Hi<calls>\n<invoke name="f">\n<p name="a" string="true">1</p>\n<p name="n" string="false">1</p></invoke></calls>',
+        'Hi<calls>\n<invoke name="f">\n<p name="a" string="true">1</p>\n'
+        '<p name="n" string="false">1</p></invoke></calls>',
     ),
     "a JSON array of calls": (
         r"""
@@ -154,7 +155,7 @@ def test_auto_does_not_guess():
     tokenizer = vocabularies.byte_level(
         template("qwen3", "<tool_call>probe_tool(probe_key='probe value')</tool_call>")
     )
-    with pytest.raises(GrammarError, match="fit none of the formats .* name a format"):
+    with pytest.raises(GrammarError, match=r"fit none of the formats .* name a format"):
         constrained.Compiler(tokenizer, "auto")
 
 

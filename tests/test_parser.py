@@ -196,7 +196,7 @@ def test_a_prefilled_answer_leads_into_a_required_call():
 
 
 def test_a_prefix_that_no_reply_has_is_refused():
-    with pytest.raises(SchemaError, match="no reply can start with this prefix.*must come 'f' or 'g'"):
+    with pytest.raises(SchemaError, match=r"no reply can start with this prefix.*must come 'f' or 'g'"):
         ReplySpec("glm47", TOOLS, prefix="<tool_call>h").parser()
 
 

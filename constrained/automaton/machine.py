@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import SchemaError
@@ -39,7 +39,7 @@ class Machine:
     def __del__(self) -> None:
         self.automaton.forget()
 
-    def start(self, trail: Any = None) -> list[Thread]:
+    def start(self, trail: Any = None) -> Sequence[Thread]:
         """The threads after the prefix."""
         threads, read = self._read_prefix(trail)
         if self._is_prefilled:
@@ -50,7 +50,7 @@ class Machine:
             raise SchemaError(f"no reply can start with this prefix: after {before!r} must come {wanted}")
         return threads
 
-    def _read_prefix(self, trail: Any) -> tuple[list[Thread], int]:
+    def _read_prefix(self, trail: Any) -> tuple[Sequence[Thread], int]:
         push = self.automaton.push
         return walk(threads_of(push(self._reply, push(STOP, None)), trail), self.prefix)
 

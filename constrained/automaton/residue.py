@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import SchemaError
@@ -17,7 +17,7 @@ class Residue:
     def __init__(self) -> None:
         self._rules: dict[State, Term] = {}
 
-    def of_threads(self, threads: list[Thread]) -> Term:
+    def of_threads(self, threads: Sequence[Thread]) -> Term:
         return choice(self._inside(position, rest) for position, rest, _ in threads if not rest.shadow)
 
     def _state(self, state: State) -> Term:
@@ -60,7 +60,7 @@ def _terminal(position: Any) -> Any:
     return Chars(inner.language, inner.state, inner.escapes, inner.follow, least, most)
 
 
-def expected(threads: list[Thread]) -> list[str]:
+def expected(threads: Sequence[Thread]) -> list[str]:
     """In words, what could come next. Whitespace is named only if nothing else could."""
     names = [name for position, rest, _ in ahead(threads) if not rest.shadow for name in _names(position)]
     names = list(dict.fromkeys(names))

@@ -222,7 +222,7 @@ def _continuation(moves: Moves, count: int, escapes: int) -> list[tuple[int, int
 
 
 def _hex(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
-    targets = {}
+    targets: dict[int, Any] = {}
     for first, last, rest in _digits(moves, 16 ** (count - 1)):
         target = _after_digit(_hex, rest, count, escapes)
         targets |= {

@@ -144,10 +144,13 @@ class Automaton:
         if len(members) == 1:
             return members[0]
         key = frozenset(members)
-        return self._states.get(key) or self._states.setdefault(
-            key,
-            State(self, Either(members), None, members[0].shadow, {}, any(state.hosts for state in members)),
-        )
+        state = self._states.get(key)
+        if state is None:
+            state = State(self, Either(members), None, members[0].shadow)
+            if any(member.branches is not None for member in members):
+                state.branches, state.hosts = {}, any(member.hosts for member in members)
+            state = self._states.setdefault(key, state)
+        return state
 
     def fill(self, hole: Hole) -> Term:
         return self._holes.get(hole) or self._holes.setdefault(hole, hole.fill(self.request))

@@ -11,7 +11,7 @@ of a terminal.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import lru_cache
@@ -80,7 +80,7 @@ class Chars:
     """A text of `language` from `state` on. Only a Measured language takes bounds."""
 
     language: Language
-    state: Hashable
+    state: Any
     escapes: int = 0
     follow: bytes = ANY_BYTE
     least: int = 0

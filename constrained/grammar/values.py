@@ -97,7 +97,7 @@ class JsonValues:
             record = Record(shape, signs.any_key, signs.first_key, signs.next_key, self.after_key)
             return Then(signs.open_object, Then(Members(record), signs.close_object))
         if isinstance(shape, Array):
-            items, most = [], shape.most
+            items, most = list[Term](), shape.most
             for node in (*shape.prefix, shape.items):
                 if not node.shapes:
                     most = len(items) if most is None else min(most, len(items))

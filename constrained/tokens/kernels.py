@@ -18,7 +18,7 @@ _BYTES = typeof(b"")
 @njit(
     "UniTuple(int64, 2)(int32[::1], uint8[::1], int32[:, ::1], int32[:, ::1], int32[:, ::1], int64, int64)",
     cache=True,
-)  # type: ignore[untyped-decorator]
+)
 def scan(
     first: Any, labels: Any, table: Any, facts: Any, queue: Any, done: int, size: int
 ) -> tuple[int, int]:
@@ -43,13 +43,13 @@ def scan(
     return done, size
 
 
-@njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=True)  # type: ignore[untyped-decorator]
+@njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=True)
 def set_bits(row: Any, tokens: Any) -> None:
     for token in tokens:
         row[token >> 5] |= 1 << (token & 31)
 
 
-@njit(types.void(types.int32[::1], _BYTES, _BYTES), cache=True)  # type: ignore[untyped-decorator]
+@njit(types.void(types.int32[::1], _BYTES, _BYTES), cache=True)
 def _fill_row(row: Any, base: Any, extras: Any) -> None:
     """Writes the whole row, which is at least as long as `base`."""
     words = np.frombuffer(base, np.int32)
@@ -63,7 +63,7 @@ def _fill_row(row: Any, base: Any, extras: Any) -> None:
 fill_row = _fill_row.get_overload(_fill_row.signatures[0])
 
 
-@njit("void(int32[:, ::1], float32[:, ::1], float32[:, ::1])", cache=True)  # type: ignore[untyped-decorator]
+@njit("void(int32[:, ::1], float32[:, ::1], float32[:, ::1])", cache=True)
 def mask_logits(bitmask: Any, logits: Any, masked: Any) -> None:
     """Copies the allowed logits into `masked`, and sets the others there to minus infinity."""
     width = logits.shape[1]

@@ -86,7 +86,8 @@ class Masker:
             - self.silent
         )
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
-        row_key = (self, extras if is_dense else b"", *many)
+        folded, extras = (extras, b"") if is_dense else (b"", extras)
+        row_key = (self, folded, *many)
         if (base := derived.get(row_key)) is None:
             row = np.zeros(self.splitter.words, np.int32)
             for split in many:
@@ -94,16 +95,17 @@ class Masker:
                 if split.bits is not None:
                     row |= split.bits
             row &= self._audible
-            kernels.set_bits(row, np.frombuffer(row_key[1], np.int32))
+            kernels.set_bits(row, np.frombuffer(folded, np.int32))
             bits = row.tobytes()
             derived[row_key] = base = derived.setdefault(bits, bits)  # Many places allow the same whitespace.
             self.splitter.charge(len(bits) if base is bits else 300)
-        derived[key] = mask = (base, b"" if is_dense else extras)
+        derived[key] = mask = (base, extras)
         self.splitter.charge(300 + len(extras))
         return mask
 
     def _stays(self, split: Split) -> bytes:
         """For each token, whether it leaves the state as it is. Most tokens of prose and of strings do."""
+        assert split.stays is not None
         bits = (split.stays & self._audible).astype("<i4").view(np.uint8)
         self.splitter.derived[self, split] = table = np.unpackbits(bits, bitorder="little").tobytes()
         self.splitter.charge(len(table))

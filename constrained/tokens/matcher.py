@@ -30,6 +30,10 @@ class Matcher:
         "_table",
     )
 
+    _step: Step
+    _repeats: int
+    _history: Any
+
     def __init__(self, table: StepTable) -> None:
         self._table = table
         self._masker = table.masker
@@ -105,6 +109,6 @@ class Matcher:
         return other
 
     def reset(self) -> None:
-        self._step: Step = self._table.start()
+        self._step = self._table.start()
         self._repeats = 0
-        self._history: Any = None
+        self._history = None

@@ -38,7 +38,7 @@ class Scanner:
         return self._table.nbytes + self._queue.nbytes + 400 * len(self.positions)
 
     def labels(self, rows: Ints) -> Ints:
-        return self._facts[rows, _LABEL]
+        return self._facts[:, _LABEL].take(rows)
 
     def scan(self, nodes: tuple[int, ...], position: Position) -> tuple[Visits, Visits]:
         """From `nodes`: the tokens that end inside the lexeme, and the nodes where a token can leave it."""

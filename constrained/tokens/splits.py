@@ -49,6 +49,7 @@ class Split:
 
     def __init__(self, ids: Ints, exits: Exits, words: int, stays: Ints | None = None) -> None:
         self.exits = exits
+        self.bits: Ints | None
         self.ids, self.bits = (ids[:0].copy(), _pack(ids, words)) if len(ids) > words else (ids, None)
         self.stays = _pack(stays, words) if stays is not None and len(stays) > words else None
 
@@ -79,7 +80,7 @@ class Splitter:
     def __init__(self, texts: list[bytes]) -> None:
         self.trie = trie = Trie(texts)
         self.words = (len(texts) + 31) // 32  # in a row of a bitmask
-        self._first, self._token = memoryview(trie.first), memoryview(trie.token)
+        self._first, self._token = trie.first.data, trie.token.data
         self._find = trie.labels.tobytes().find
         self._backslash = trie.leads_to(b"\\")
         self._lock = threading.Lock()

@@ -82,7 +82,7 @@ class StepTable:
             return self._steps.setdefault(tuple(threads), Step(None, None, tuple(threads)))
         position, state, _ = threads[0]
         if position.spent:
-            state = state.after(position.label)
+            state = state.after(position.label or 0)
             return self._steps.setdefault(state, Step(None, state))
         if type(position) is Word or _is_long(position):  # No loop comes back to these.
             return Step(position, state)

@@ -34,7 +34,7 @@ class Lexemes:
         """A text of `chars` that isn't in `but`, and then what comes `after` its label."""
         language, state, escapes = chars.language, chars.state, chars.escapes
         excluded = frozenset(word.decode() for word in but.texts) if but else frozenset()
-        if language is BLANK and isinstance(state, int):
+        if language is BLANK:
             blank = partial(repeat, self._character(charsets.of(WHITESPACE), escapes), 0, state)
             return chain(self._rules.name((BLANK, state, escapes), "ws", blank), after(0))
         if isinstance(language, Numbers) and state == language.start:
@@ -43,7 +43,7 @@ class Lexemes:
         is_raw = isinstance(language, RawString)
         if isinstance(language, RawString) and (chars.least or chars.most is not None):
             # Watching for the closer while counting would take too many rules. Leave out its first character.
-            watch, state = state  # type: ignore[misc]
+            watch, state = state
             if watch.pending:
                 return None
             allowed, last = charsets.complement(charsets.of(language.text.closer[:1])), after(LINE_START)

@@ -128,11 +128,12 @@ def _merge(bodies: dict[int, str]) -> dict[int, str]:
         same = {str(number): f"\0{first.setdefault(body, number)}\0" for number, body in bodies.items()}
         if len(first) == len(bodies):
             break
-        bodies = {
-            number: _REFERENCE.sub(lambda found, same=same: same[found[1]], body)
-            for body, number in first.items()
-        }  # type: ignore[misc]
+        bodies = {number: _renumber(body, same) for body, number in first.items()}
     return bodies
+
+
+def _renumber(body: str, references: dict[str, str]) -> str:
+    return _REFERENCE.sub(lambda found: references[found[1]], body)
 
 
 def _inline(bodies: dict[int, str]) -> dict[int, str]:
