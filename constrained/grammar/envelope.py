@@ -7,7 +7,8 @@ reach the end of the reply is dropped. The result doesn't depend on the tools, s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..schema.request import Request
@@ -31,7 +32,7 @@ class _Place(NamedTuple):
     """Just after `atom`."""
 
     atom: Expression
-    called: bool = False
+    called: bool = False  # stays False where it makes no difference
     answered: bool = False
 
 
@@ -47,6 +48,9 @@ def answer_term(request: Request) -> Term:
 _ANSWER = sequence(whitespace(), Hole(answer_term), whitespace())
 
 
+_free_text = lru_cache(maxsize=256)(FreeText)  # One language for equal texts, so that they share their scans.
+
+
 class Envelope:
     def __init__(
         self, links: Links, calls: Mapping[Expression, Call], forbidden: list[Expression], policy: Policy
@@ -54,7 +58,7 @@ class Envelope:
         self._links = links
         self._calls = calls
         self._policy = policy
-        self._rules: dict[tuple[_Place, bool], Term] = {}
+        self._rules: dict[Hashable, Term] = {}
         self._next: dict[_Place, list[_Place]] = {}
         todo = [_Place(START)]
         while todo:
@@ -82,7 +86,9 @@ class Envelope:
                     yield place._replace(atom=atom)
             elif atom.kind == "@call":
                 if policy.callable and (policy.parallel or not place.called):
-                    yield _Place(atom, True, place.answered)
+                    yield _Place(
+                        atom, policy.required or policy.answer or not policy.parallel, place.answered
+                    )
             else:
                 yield place._replace(atom=atom)
                 if (
@@ -117,7 +123,7 @@ class Envelope:
         if place.atom is END:
             return EMPTY
         steps = [step for step in self._next[place] if not (mid_line and self._marker(step.atom).line_start)]
-        key = (place, len(steps) < len(self._next[place]))
+        key = (place.answered, len(steps), *self._next[place])
         if key not in self._rules:
             self._rules[key] = Rule("reply", lambda: choice(self._step(place, step) for step in steps))
         return self._rules[key]
@@ -167,7 +173,7 @@ class Envelope:
         description = place.atom.kind[1:] + (
             " (no call can open here)" if openers and not closers & openers else ""
         )
-        language = FreeText(bans, description)
+        language = _free_text(frozenset(bans), description)
         rivals = [GAP + marker.text.lstrip() for marker in self._first_markers(before) if marker.text.strip()]
         follow = {marker.text.encode()[0] for marker in self._first_markers(place)}
         return Chars(language, language.start(rivals, at_line_start=True), 0, bytes(sorted(follow)))

@@ -12,10 +12,11 @@ of a terminal.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from ..schema.shapes import Node, Object
 
@@ -65,8 +66,7 @@ class Mark(IntEnum):
     CALL_END = auto()
 
 
-@dataclass(slots=True, eq=False)
-class Words:
+class Words(Struct, eq=False):
     """One of a sorted list of texts, in UTF-8. The label is the text's index."""
 
     texts: Sequence[bytes]
@@ -75,8 +75,7 @@ class Words:
     shared: bool = False  # by all requests, so worth caching per vocabulary
 
 
-@dataclass(slots=True, eq=False)
-class Chars:
+class Chars(Struct, eq=False):
     """A text of `language` from `state` on. Only a Measured language takes bounds."""
 
     language: Language
@@ -85,15 +84,14 @@ class Chars:
     follow: bytes = ANY_BYTE
     least: int = 0
     most: int | None = None
-    start: Any = field(default=None, init=False)  # the automaton's
+    start: Any = None  # the automaton's
 
 
-@dataclass(slots=True, eq=False)
-class Stretch:
+class Stretch(Struct, eq=False):
     """Several terminals in a row that no request changes, read as one. Requests share all work on it."""
 
     parts: tuple[Words | Chars, ...]
-    start: Any = field(default=None, init=False)  # the automaton's
+    start: Any = None  # the automaton's
 
 
 class Unused(NamedTuple):
@@ -113,19 +111,16 @@ class Undeclared(NamedTuple):
 Terminal = Words | Chars | Stretch | Unused | Undeclared
 
 
-@dataclass(slots=True, eq=False)
-class Then:
+class Then(Struct, eq=False):
     head: Term
     tail: Term
 
 
-@dataclass(slots=True, eq=False)
-class Choice:
+class Choice(Struct, eq=False):
     options: list[Term]
 
 
-@dataclass(slots=True, eq=False)
-class Switch:
+class Switch(Struct, eq=False):
     """A terminal, then a term that depends on its label."""
 
     terminal: Terminal
@@ -133,15 +128,13 @@ class Switch:
     hosts: bool = False  # whether it is the reasoning that Unclosed readings depend on
 
 
-@dataclass(slots=True, eq=False)
-class Unclosed:
+class Unclosed(Struct, eq=False):
     """`body` and the end of the reply, read inside reasoning. It lapses when the reasoning's closer comes."""
 
     body: Term
 
 
-@dataclass(slots=True, eq=False)
-class Hole:
+class Hole(Struct, eq=False):
     """What depends on the request, in a term that all requests share."""
 
     fill: Callable[[Any], Term]  # given the Request
@@ -236,8 +229,7 @@ class Members(NamedTuple):
         return Then(self.record.after_key(OTHER), Members(self.record, self.seen, True))
 
 
-@dataclass(slots=True, eq=False)
-class Series:
+class Series(Struct, eq=False):
     """The items of an array. The last of `items` repeats."""
 
     items: list[Term]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -77,6 +76,8 @@ def _parser() -> Lark:
 
 
 def hint(name: str, known: Iterable[str]) -> str:
+    import difflib  # Only errors pay for loading it.
+
     close = difflib.get_close_matches(name, list(known), 1)
     return f"; did you mean {close[0]!r}?" if close else ""
 

@@ -69,6 +69,7 @@ class FreeText:
         self.description = description
         self.closer = closer
         self._bans = tuple(bans)
+        self._moves: dict[Watch, list[tuple[int, int, Watch]]] = {}
         places = {ban.where for ban in self._bans}
         self._remembered = "\n" * (lines or Where.LINE_START in places) + "`" * (
             Where.NOT_AFTER_BACKTICK in places
@@ -83,6 +84,11 @@ class FreeText:
         return Watch(frozenset(not_first), "\n" if at_line_start and "\n" in self._remembered else "")
 
     def moves(self, state: Watch) -> list[tuple[int, int, Watch]]:
+        if state not in self._moves:  # The states are few, and every pattern of a raw string asks again.
+            self._moves[state] = self._find_moves(state)
+        return self._moves[state]
+
+    def _find_moves(self, state: Watch) -> list[tuple[int, int, Watch]]:
         pending = state.pending.union(
             ban.text
             for ban in self._bans

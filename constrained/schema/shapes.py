@@ -6,9 +6,10 @@ A node with no shapes admits nothing; every shape that remains admits something.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from .pattern import ANY_TEXT, Pattern
 
@@ -45,8 +46,7 @@ class Number(NamedTuple):
     high: Fraction | int | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Array:
+class Array(Struct, eq=False):
     prefix: list[Node]
     items: Node
     least: int = 0
@@ -56,8 +56,7 @@ class Array:
         return self.prefix[index] if index < len(self.prefix) else self.items
 
 
-@dataclass(slots=True, eq=False)
-class Object:
+class Object(Struct, eq=False):
     properties: dict[str, Node]  # Every required name is here.
     required: frozenset[str]
     others: Node  # what the schema lets undeclared keys hold

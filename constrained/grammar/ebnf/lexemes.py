@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ...schema import charsets
@@ -15,6 +15,7 @@ from ..text import BLANK, LINE_START, WHITESPACE, RawString
 from . import ranges
 from .notation import Expression, Rules, chain, characters, either, repeat, text
 
+_Graph = dict[Any, dict[Any, Ranges]]  # from each node to others, by some characters
 _MOST_STATES = 3000  # of one automaton. Texts that need more are left out.
 _HEX = "[0-9a-fA-F]"
 _ANY_UNIT = (  # after \u: any character beyond ASCII
@@ -27,6 +28,8 @@ class Lexemes:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._automata: dict[Any, Expression] = {}
+        self._graphs: dict[Any, tuple[_Graph, dict[Any, int]]] = {}
+        self._character = cache(self._spell)
 
     def expression(
         self, chars: Chars, after: Callable[[int], Expression], but: Words | None = None
@@ -54,21 +57,26 @@ class Lexemes:
         if not excluded and language.label(state) == 0 and all(target == state for _, _, target in moves):
             item = self._character(charsets.union(move[:2] for move in moves), escapes)
             return chain(repeat(item, chars.least, chars.most), after(0))
-        graph, labels = _explore(language, (state, chars.least, chars.most, excluded), allowed)
+        start = (state, chars.least, chars.most, excluded)
+        if (language, start, allowed) not in self._graphs:
+            self._graphs[language, start, allowed] = _explore(language, start, allowed)
+        graph, labels = self._graphs[language, start, allowed]
         tails = {label: after(label) for label in sorted(set(labels.values()))}
-        shared = len(set(tails.values())) == 1
-        key = (language, state, chars.least, chars.most, excluded, escapes, shared or tuple(tails.items()))
-        if key not in self._automata:
-            ends = {node: "" if shared else tails[label] for node, label in labels.items()}
-            hint = "raw" if is_raw else language.description.removeprefix("a ").split()[0]
-            self._automata[key] = self._automaton(graph, ends, escapes, hint)
-        return chain(self._automata[key], *(set(tails.values()) if shared else ()))
+        end: Expression = ""
+        if len(set(tails.values())) == 1:  # Then the automaton's rules can serve other places too.
+            end, tails = tails[min(tails)], dict.fromkeys(tails, "")
+        hint = "raw" if is_raw else language.description.removeprefix("a ").split()[0]
+        key = (language, allowed, escapes, *tails.items())
+        if (key, start) not in self._automata:
+            ends = {node: tails[label] for node, label in labels.items()}
+            self._automata[key, start] = self._automaton(key, graph, ends, escapes, hint)
+        return chain(self._automata[key, start], end)
 
     def _automaton(
-        self, graph: list[dict[int, Ranges]], ends: dict[int, Expression], escapes: int, hint: str
+        self, key: Any, graph: _Graph, ends: dict[Any, Expression], escapes: int, hint: str
     ) -> Expression:
         leaders = defaultdict(list)
-        for node, edges in enumerate(graph):
+        for node, edges in graph.items():
             for target in edges:
                 leaders[target].append(node)
         live = {node for node, end in ends.items() if end is not None}
@@ -77,25 +85,23 @@ class Lexemes:
             found = set(leaders[todo.pop()]) - live
             live |= found
             todo += found
-        identity = object()
 
-        def name(node: int) -> str:
-            return self._rules.name((identity, node), hint, partial(body, node))
+        def name(node: Any) -> str:
+            return self._rules.name((key, node), hint, partial(body, node), is_detail=True)
 
-        def body(node: int) -> Expression:
+        def body(node: Any) -> Expression:
             edges = {
-                target: self._character(found, escapes)
-                for target, found in graph[node].items()
-                if target in live
+                to: self._character(members, escapes) for to, members in graph[node].items() if to in live
             }
             loop = repeat(edges.pop(node, None), 0, None)
             return chain(
-                loop, either([*(chain(item, name(target)) for target, item in edges.items()), ends.get(node)])
+                loop, either([*(chain(item, name(to)) for to, item in edges.items()), ends.get(node)])
             )
 
-        return name(0) if 0 in live else None
+        start = next(iter(graph))
+        return name(start) if start in live else None
 
-    def _character(self, members: Ranges, escapes: int) -> Expression:
+    def _spell(self, members: Ranges, escapes: int) -> Expression:
         """Escapes are printed for what needs one, and for all that isn't ASCII if all of that is allowed."""
         if not escapes:
             return characters(members)
@@ -117,26 +123,26 @@ class Lexemes:
         return self._rules.name((members, escapes), "char", lambda: whole) if len(whole or "") > 60 else whole
 
 
-def _explore(language: Any, start: Any, allowed: Ranges) -> tuple[list[dict[int, Ranges]], dict[int, int]]:
+def _explore(language: Any, start: Any, allowed: Ranges) -> tuple[_Graph, dict[Any, int]]:
     """Breadth first. A node is a state, the bounds on what is left, and the ends of the excluded words."""
-    nodes, numbers = [start], {start: 0}
-    graph: list[dict[int, Ranges]] = []
-    labels = {}
-    for number, (state, least, most, excluded) in enumerate(nodes):
+    nodes, labels = [start], {}
+    graph: _Graph = {start: {}}
+    for node in nodes:
+        state, least, most, excluded = node
         label = language.label(state)
         if label is not None and not least and "" not in excluded:
-            labels[number] = label
+            labels[node] = label
         moves = charsets.clip(language.moves(state), allowed) if most != 0 else []
         firsts = sorted({word[0] for word in excluded if word})
         groups = [(charsets.of(c), frozenset(word[1:] for word in excluded if word[:1] == c)) for c in firsts]
         edges = defaultdict(list)
         for members, rest in [*groups, (charsets.complement(charsets.of(firsts)), frozenset())]:
-            for low, high, target in charsets.clip(moves, members):
-                node = (target, max(least - 1, 0), most and most - 1, rest)
-                if node not in numbers and len(nodes) < _MOST_STATES:
-                    numbers[node] = len(nodes)
-                    nodes.append(node)
-                if node in numbers:
-                    edges[numbers[node]].append((low, high))
-        graph.append({target: charsets.union(found) for target, found in edges.items()})
+            for low, high, after in charsets.clip(moves, members):
+                target = (after, max(least - 1, 0), most and most - 1, rest)
+                if target not in graph and len(nodes) < _MOST_STATES:
+                    graph[target] = {}
+                    nodes.append(target)
+                if target in graph:
+                    edges[target].append((low, high))
+        graph[node] = {target: charsets.union(found) for target, found in edges.items()}
     return graph, labels

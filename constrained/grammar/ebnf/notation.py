@@ -31,6 +31,8 @@ def _character(character: str, special: str) -> str:
 def text(value: str, escapes: int = 0) -> str:
     for _ in range(escapes):
         value = json.dumps(value, ensure_ascii=False)[1:-1]
+    if value.isalnum():
+        return f'"{value}"'
     return '"' + "".join(_character(character, '"\\') for character in value) + '"' if value else ""
 
 
@@ -84,11 +86,15 @@ class Rules:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
         self._rules: list[tuple[str, Callable[[], Expression]]] = []
+        self._details: set[int] = set()
 
-    def name(self, key: Hashable, hint: str, build: Callable[[], Expression]) -> str:
+    def name(self, key: Hashable, hint: str, build: Callable[[], Expression], is_detail: bool = False) -> str:
+        """A reference to the rule for `key`. Details are printed after all other rules."""
         number = self._numbers.setdefault(key, len(self._rules))
         if number == len(self._rules):
             self._rules.append((hint, build))
+            if is_detail:
+                self._details.add(number)
         return f"\0{number}\0"
 
     def render(self) -> str:
@@ -113,12 +119,12 @@ class Rules:
                 order.append(number)
             return names[number]
 
-        lines = []
+        lines = {}
         for number in order:
             body = bodies[number] or '""'
             body = body[1:-1] if body[0] == "(" and _is_atom(body) else body
-            lines.append(f"{names[number]} ::= {_REFERENCE.sub(label, body)}\n")
-        return "".join(lines)
+            lines[number] = f"{names[number]} ::= {_REFERENCE.sub(label, body)}\n"
+        return "".join(lines[number] for number in sorted(lines, key=self._details.__contains__))
 
 
 def _merge(bodies: dict[int, str]) -> dict[int, str]:

@@ -40,8 +40,15 @@ class _Printer:
         self.rules = Rules()
         self._lexemes = Lexemes(self.rules)
         self._fill = fill
+        self._printed: dict[int, tuple[Expression, Term]] = {}
 
     def expression(self, term: Term) -> Expression:
+        """Remembered, since a key's value is printed once for each subset of the other keys."""
+        if id(term) not in self._printed:
+            self._printed[id(term)] = (self._print(term), term)  # The term keeps its id in use.
+        return self._printed[id(term)][0]
+
+    def _print(self, term: Term) -> Expression:
         if isinstance(term, Then):
             return chain(self.expression(term.head), self.expression(term.tail))
         if isinstance(term, Choice):
