@@ -249,3 +249,22 @@ def test_printing_and_parsing_load_neither_torch_nor_numba():
         "constrained.parse('Hi', format='qwen3'); print({'torch', 'numba', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("format", ["granite4", "glm47"])
+def test_masks_over_many_words_that_begin_alike(compiler, format):
+    random = Random(0)
+    members = sorted(
+        {
+            "".join(random.choices(["a", "b", "ab", "城", "市", '"', "é"], k=random.randint(0, 5)))
+            for _ in range(400)
+        }
+    )
+    grammar = compiler.compile(ReplySpec(format, [tool(a={"enum": members})], "required"))
+    for member in random.sample(members, 4):
+        matcher = grammar.matcher()
+        for byte in replies.call(format, "f", {"a": member}).encode():
+            assert allowed(compiler, matcher).tolist() == [
+                matcher.validate_tokens([t]) == 1 for t in range(compiler.vocab_size)
+            ]
+            assert matcher.accept_token(byte)

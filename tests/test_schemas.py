@@ -220,6 +220,16 @@ def test_a_keyword_that_is_not_enforced_is_listed_and_checked(keyword, compiler)
     assert keyword in [entry.keyword for entry in compiler.compile_json_schema(schema, relax=True).relaxed]
 
 
+@pytest.mark.parametrize(
+    "pattern", ["a.{24}b", "^((a{99}){99}){99}$", "(" * 5000 + "a" + ")" * 5000], ids=len
+)
+def test_a_pattern_that_is_too_large_never_reaches_the_masks(pattern):
+    try:
+        assert [entry.keyword for entry in bare({"pattern": pattern}).relaxed] == ["pattern"]
+    except SchemaError as error:  # Too large for the validator as well.
+        assert error.pointer == "/pattern"
+
+
 def test_every_relaxed_keyword_is_among_those_cases():
     tested = {keyword for schema, _, _ in RELAXED.values() for keyword in schema}
     assert {name for name, keyword in KEYWORDS.items() if keyword.handling is Handling.RELAXED} <= tested

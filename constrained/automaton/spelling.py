@@ -124,15 +124,12 @@ class Spelled(Pooled):
     def _loop(self) -> Callable[[bytes, int], re.Match[bytes] | None] | bool:
         """Matches the characters that lead back here, unless there are too few to pay."""
         exits = b"" if self.label is None else self.follow
-        same = [move for move in self.language.moves(self.state) if move[2] == self.state]
-        same = charsets.clip(same, UNESCAPED) if self.escapes else same
-        plain = bytes(
-            code for low, high, _ in same for code in range(low, min(high, 0x7F) + 1) if code not in exits
-        )
+        plain = bytes(byte for byte, target in self.edges().items() if target is self and byte not in exits)
         if len(plain) < 10:
             return False
         run = b"[" + re.escape(plain) + b"]*+"
-        others = charsets.complement([(0, 0x7F), *(move[:2] for move in same)])
+        same = [move[:2] for move in self.language.moves(self.state) if move[2] == self.state]
+        others = charsets.complement([(0, 0x7F), *same])
         if not others and exits.isascii():
             run += b"(?:(?:" + _MULTIBYTE + b")" + run + b")*+"
         return re.compile(run).match

@@ -12,6 +12,7 @@ import sys
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..limits import LIMITS
@@ -52,7 +53,7 @@ class Numbers:
         high = math.floor(unit * (largest if shape.high is None else min(shape.high, largest)))
         # The bounds on the magnitude, without a minus and with one. A minus is never forced down to -0.
         self._bounds = ((max(low, 0), high), (max(-high, 0), -low if low < 0 else -1))
-        self._digits = [tuple(map(str, bounds)) for bounds in self._bounds]
+        self._digits = [[str(max(bound, 0)) for bound in bounds] for bounds in self._bounds]
 
     def label(self, state: _Mantissa | _Exponent) -> int | None:
         if isinstance(state, _Exponent):
@@ -74,25 +75,32 @@ class Numbers:
                 if any(spans):
                     targets[str(digit)] = _Exponent(spans)
         else:
-            live: dict[_Mantissa, bool] = {}
-            for character in self._candidates(state.text):
-                target = self._state(state.text + character)
-                if target not in live:
-                    live[target] = self._is_live(target.text)
-                if live[target]:
-                    targets[character] = target
+            for run in self._runs(state.text):
+                if self._is_live(state.text + run[0]):
+                    targets |= dict.fromkeys(run, self._state(state.text + run[0]))
             if exponent := self._exponent(state):
                 targets["E"] = targets["e"] = exponent
         return charsets.join(
             (ord(character), ord(character), targets[character]) for character in sorted(targets)
         )
 
-    def _candidates(self, text: str) -> str:
-        _, whole, fraction = _split(text)
-        if fraction is not None:
-            return "0123456789" if len(fraction) < self._places else ""
-        digits = "0123456789" if whole != "0" and len(whole) < LIMITS.integer_digits else ""
-        return digits + ("-" if not text else "." if whole and self._places else "")
+    def _runs(self, text: str) -> list[str]:
+        """The characters that may come next, in runs that lead to one state. Only a bound's next digit stands out."""
+        negative, whole, fraction = _split(text)
+        signs = [] if fraction is not None else ["-"] if not text else ["."] if whole and self._places else []
+        has_room = (
+            whole != "0" and len(whole) < LIMITS.integer_digits
+            if fraction is None
+            else len(fraction) < self._places
+        )
+        if not has_room:
+            return signs
+        digits = (whole + (fraction or "")).lstrip("0")
+        edges = [
+            int(bound[len(digits) :][:1] or 0) for bound in self._digits[negative] if bound.startswith(digits)
+        ]
+        cuts = sorted({0, int(not digits), 10, *edges, *(edge + 1 for edge in edges)})
+        return signs + ["0123456789"[start:end] for start, end in pairwise(cuts)]
 
     def _state(self, text: str) -> _Mantissa:
         negative, whole, fraction = _split(text)
@@ -120,6 +128,8 @@ class Numbers:
         for more in range(LIMITS.integer_digits - len(whole) + 1 if grows else 1):
             if self._meets(negative, first * 10**more, end * 10**more - 1, 0):
                 return True
+            if first * 10 ** (more + self._shift) > self._bounds[negative][1]:
+                break
         if not (self._places and len(whole) == 1 and whole != "0"):
             return False
         lowest = max(len(self._digits[negative][0]) - 1 - self._places - self._shift, _LEAST_EXPONENT)

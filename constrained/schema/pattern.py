@@ -1,9 +1,10 @@
-"""A `pattern` as a lazy deterministic automaton over characters.
+"""A `pattern` as a deterministic automaton over characters.
 
-The nondeterministic automaton is built whole: one node for each character set of the expression,
-with the nodes that may follow it. A deterministic state is a set of nodes, held as the bits of an
-int. Bit 0 means that the text so far matches. Nodes that can't reach a match are removed, so every
-state but 0 is live, and no state is built before it is reached.
+First comes a nondeterministic one: a node for each character set of the expression, with the nodes
+that may follow it. A deterministic state is a set of nodes, held as the bits of an int. Bit 0 means
+that the text so far matches. Nodes that can't reach a match are removed, so every state but 0 is
+live. All states are found when compiling: a pattern with very many, such as `a.{24}b`, would
+otherwise stall each mask for seconds.
 """
 
 from __future__ import annotations
@@ -106,6 +107,16 @@ class Pattern:
         for node in _members(live & ~_MATCH):
             self.sets[graph.sets[node]] |= 1 << node
         self.start = _settled(graph.reach(graph.entry, True) & live)
+        self._moves = {self.start: self._find_moves(self.start)}
+        states, work = [self.start], 0
+        for state in states:
+            for _, _, target in self._moves[state]:
+                if target not in self._moves:
+                    work += len(self._classes) * target.bit_count()
+                    if len(states) > 1000 + 2 * len(follows) or work > LIMITS.proof_steps:
+                        raise HardPattern("its automaton has too many states")
+                    self._moves[target] = self._find_moves(target)
+                    states.append(target)
 
     def _before(self, bits: int) -> int:
         leaders = 0
@@ -128,6 +139,9 @@ class Pattern:
         return classes
 
     def moves(self, state: int) -> list[tuple[int, int, int]]:
+        return self._moves.get(state, [])
+
+    def _find_moves(self, state: int) -> list[tuple[int, int, int]]:
         moves = []
         for low, high, nodes in self._classes:
             target = 0

@@ -11,22 +11,20 @@ When the splits outgrow their budget they are all dropped. A frontier in use sta
 from __future__ import annotations
 
 import threading
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..automaton.positions import MUST_ESCAPE, Along, Counted, Unlisted, Word, first_character, word
-from ..automaton.spelling import BACKSLASH, Position, spell
-from ..grammar.ir import Words
+from ..automaton.positions import Along, Counted, Unlisted, Word
+from ..automaton.spelling import Position
 from ..limits import LIMITS
 from . import kernels
 from .scanner import Scanner, Visits
-from .trie import NO_TOKEN, Ints, Trie
+from .trie import Ints, Trie
+from .words import WordWalker
 
-_WordKey = tuple[bytes, int, bytes, frozenset[int]]  # text, escapes, follow, silent
 Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
 
 
@@ -36,10 +34,10 @@ class Frontier:
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
         self.splits: dict[Position, Split] = {}
-        self.children: dict[int, tuple[int, ...]] = {}  # by byte
-        self.escapes: dict[tuple[str, int], tuple[tuple[int, ...], Frontier | None]] = {}
-        self.words: dict[_WordKey, tuple[bytes, tuple[int, ...]]] = {}
         self.counted: dict[Position, _Counts] = {}
+        self.children: dict[int, Any] = {}  # These three are the WordWalker's.
+        self.escapes: dict[tuple[str, int], Any] = {}
+        self.words: dict[Any, Any] = {}
 
 
 class Split:
@@ -78,20 +76,18 @@ class Splitter:
     max_bytes = LIMITS.vocabulary_cache_bytes
 
     def __init__(self, texts: list[bytes]) -> None:
-        self.trie = trie = Trie(texts)
+        self.trie = Trie(texts)
         self.words = (len(texts) + 31) // 32  # in a row of a bitmask
-        self._first, self._token = trie.first.data, trie.token.data
-        self._find = trie.labels.tobytes().find
-        self._backslash = trie.leads_to(b"\\")
+        self.word_walker = WordWalker(self)
         self._lock = threading.Lock()
         self._reset()
 
     def _reset(self) -> None:
-        self._frontiers: dict[tuple[int, ...], Frontier] = {}
+        self.frontiers: dict[tuple[int, ...], Frontier] = {}
         self._scanner = Scanner(self.trie)
         self._size = 0
         self.derived: dict[Any, Any] = {}  # what the masks make of splits; it goes when they go
-        self.root = self._frontiers[0,] = Frontier((0,))
+        self.root = self.frontiers[0,] = Frontier((0,))
 
     def charge(self, size: int) -> None:
         self._size += size
@@ -100,9 +96,9 @@ class Splitter:
 
     def frontier(self, nodes: Iterable[int]) -> Frontier:
         key = tuple(nodes)
-        found = self._frontiers.get(key)
+        found = self.frontiers.get(key)
         if found is None:
-            found = self._frontiers.setdefault(key, Frontier(key))
+            found = self.frontiers.setdefault(key, Frontier(key))
             self.charge(1000 + 80 * len(key))
         return found
 
@@ -119,7 +115,7 @@ class Splitter:
         Those are int32 ids, less the `silent` ones.
         """
         if type(position) is Word and not position.words.shared:
-            return self._walk(frontier, position, silent, words)
+            return self.word_walker.walk(frontier, position, silent, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
             exits = self.collect(frontier, position.inner, silent, splits, words)
@@ -143,7 +139,7 @@ class Splitter:
     def _split(self, frontier: Frontier, position: Position) -> Split:
         if type(position) is Counted:
             return self._count(frontier, position)
-        inside, exits, labels, _ = self._scan(frontier, position)
+        inside, exits, labels, _ = self.scan(frontier, position)
         stays = None
         if frontier.nodes == (0,) and len(inside.values) > self.words:
             stays = self.trie.ids(inside.values[inside.rows == inside.start])
@@ -151,7 +147,7 @@ class Splitter:
                 stays = stays[~self.trie.holds_any(position.follow)[stays]]
         return Split(self.trie.ids(inside.values), self._exits(exits.values, labels), self.words, stays)
 
-    def _scan(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, Ints, list[Any]]:
+    def scan(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, Ints, list[Any]]:
         with self._lock:
             scanner = self._scanner
             inside, exits = scanner.scan(frontier.nodes, position)
@@ -167,7 +163,7 @@ class Splitter:
         inner, least, most = position[:3]
         counts = frontier.counted.get(inner)
         if counts is None:
-            inside, exits, labels, positions = self._scan(frontier, inner)
+            inside, exits, labels, positions = self.scan(frontier, inner)
             width = self.trie.depth + 1
             keys = inside.rows.astype(np.int64) * width + inside.counts
             distinct, groups = np.unique(keys, return_inverse=True)
@@ -184,102 +180,3 @@ class Splitter:
         leaves = (counts.exits.counts >= min(least, limit + 1)) & (counts.exits.counts <= limit)
         ids = self.trie.ids(counts.tokens[np.array(fits, np.bool_).take(counts.groups)])
         return Split(ids, self._exits(counts.exits.values[leaves], counts.labels[leaves]), self.words)
-
-    def _walk(self, frontier: Frontier, position: Word, silent: frozenset[int], found: list[bytes]) -> Exits:
-        """Follows each word down the trie. This is much of the work that a new request does."""
-        words, depth, known = position.words, position.depth, frontier.words
-        exits: Exits = []
-        for index in position.indexes():
-            key = (words.texts[index][depth:], words.escapes, words.follow, silent)
-            inside, ends = known.get(key) or self._word(frontier, key)
-            found.append(inside)
-            if ends:
-                exits.append((index, self.frontier(ends)))
-        if len(found) > 16:  # Many words begin alike.
-            found[:] = [array("i", set(array("i", b"".join(found)))).tobytes()]
-        return exits
-
-    def _word(self, frontier: Frontier, key: _WordKey) -> tuple[bytes, tuple[int, ...]]:
-        text, escapes, follow, silent = key
-        tokens: list[int] = []
-        if ends := self._follow(frontier, text, 0, escapes, tokens):
-            goes_on = self.trie.leads_to(follow)
-            ends = [node for node in ends if goes_on[node]]
-        if self.trie.twins:
-            tokens = [index for token in tokens for index in self.trie.twins.get(token, (token,))]
-        if not silent.isdisjoint(tokens):
-            tokens = [token for token in tokens if token not in silent]
-        frontier.words[key] = found = (array("i", tokens).tobytes(), tuple(ends))
-        self.charge(400 + len(text) + 4 * len(tokens))
-        return found
-
-    def _follow(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]
-    ) -> list[int]:
-        """Adds the tokens that end within `text[start:]`, and gives the nodes that spell all of it."""
-        size = len(text)
-        if start == size:
-            return list(frontier.nodes)
-        ends = self._follow_escape(frontier, text, start, escapes, tokens) if escapes else []
-        if escapes and text[start] in MUST_ESCAPE:
-            return ends
-        first, token_at, find, backslash = self._first, self._token, self._find, self._backslash
-        for node in frontier.children.get(text[start]) or self._children(frontier, text[start]):
-            index = start
-            while node >= 0:
-                index += 1
-                if (token := token_at[node]) != NO_TOKEN:
-                    tokens.append(token)
-                if index == size:
-                    ends.append(node)
-                    break
-                if escapes:
-                    if backslash[node]:
-                        ends += self._follow_escape(self.frontier((node,)), text, index, escapes, tokens)
-                    if text[index] in MUST_ESCAPE:
-                        break
-                node = find(text[index], first[node], first[node + 1])
-        return ends
-
-    def _follow_escape(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int]
-    ) -> list[int]:
-        """The same, where the next character is written as an escape."""
-        key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
-        inside, after = frontier.escapes.get(key) or self._escape(frontier, *key)
-        tokens += inside
-        return self._follow(after, text, start + len(key[0].encode()), escapes, tokens) if after else []
-
-    def scan_escapes(self, characters: str) -> None:
-        """Looks ahead for the escapes of `characters`, wherever a word has begun so far."""
-        for frontier in list(self._frontiers.values()):
-            if any(escapes == 1 for _, escapes in frontier.escapes):
-                for character in characters:
-                    self._escape(frontier, character, 1)
-
-    def _escape(
-        self, frontier: Frontier, character: str, escapes: int
-    ) -> tuple[tuple[int, ...], Frontier | None]:
-        tokens, after = [], None
-        if character and (children := self._children(frontier, BACKSLASH)):
-            position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
-            inside, exits, _, _ = self._scan(Frontier(children), position)
-            tokens = [
-                token for node in children if (token := self._token[node]) != NO_TOKEN
-            ] + inside.values.tolist()
-            after = self.frontier(exits.values.tolist()) if len(exits.values) else None
-        frontier.escapes[character, escapes] = found = (tuple(tokens), after)
-        self.charge(300)
-        return found
-
-    def _children(self, frontier: Frontier, byte: int) -> tuple[int, ...]:
-        children = frontier.children.get(byte)
-        if children is None:
-            first, find = self._first, self._find
-            found = (find(byte, first[node], first[node + 1]) for node in frontier.nodes)
-            frontier.children[byte] = children = tuple(node for node in found if node >= 0)
-            self._size += 100
-        return children
-
-
-_DONE = word(Words([b""]), 0, 1, 0, 0)

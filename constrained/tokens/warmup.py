@@ -28,7 +28,7 @@ def warm_up(compile: Callable[[Any], StepTable]) -> None:
     for value in _VALUES:
         table = compile({**_CLOSED, "properties": {"a": value, "b": _PLAIN[3]}})
         _explore(table)
-    table.masker.splitter.scan_escapes(bytes(range(0x20, 0x7F)).decode())
+    table.masker.splitter.word_walker.scan_escapes(bytes(range(0x20, 0x7F)).decode())
 
 
 def _explore(table: StepTable) -> None:

@@ -1,0 +1,144 @@
+"""Splits a frontier by a request's own words: its tools' names, their keys and their enums.
+
+A table for numba would cost more to build than these short walks down the trie cost in Python.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from typing import TYPE_CHECKING
+
+from ..automaton.positions import MUST_ESCAPE, Word, first_character, word
+from ..automaton.spelling import BACKSLASH, spell
+from ..grammar.ir import Words
+from .trie import NO_TOKEN
+
+if TYPE_CHECKING:
+    from .splits import Exits, Frontier, Splitter
+
+_Key = tuple[
+    bytes, int, bytes, frozenset[int]
+]  # what is left of a word, its escapes and follow, and silent ids
+_DONE = word(Words([b""]), 0, 1, 0, 0)
+
+
+class WordWalker:
+    def __init__(self, splitter: Splitter) -> None:
+        self._splitter = splitter
+        self._trie = trie = splitter.trie
+        self._first, self._token = trie.first.data, trie.token.data
+        self._find = trie.labels.tobytes().find
+        self._backslash = trie.leads_to(b"\\")
+
+    def walk(self, frontier: Frontier, position: Word, silent: frozenset[int], found: list[bytes]) -> Exits:
+        """Adds to `found` the int32 ids of the tokens that end inside a word."""
+        words, index, high, depth = position.words, position.low, position.high, position.depth
+        exits: Exits = []
+        while index < high:
+            if not position.used >> index & 1:
+                key = (words.texts[index][depth:], words.escapes, words.follow, silent)
+                inside, ends, stem = frontier.words.get(key) or self._word(frontier, key)
+                found.append(inside)
+                if ends:
+                    exits.append((index, self._splitter.frontier(ends)))
+                if stem and high - index > 4:  # The words that begin alike give the same tokens.
+                    index = (
+                        bisect_left(words.texts, words.texts[index][: depth + stem] + b"\xff", index, high)
+                        - 1
+                    )
+            index += 1
+        if len(found) > 16:
+            found[:] = [array("i", set(array("i", b"".join(found)))).tobytes()]
+        return exits
+
+    def _word(self, frontier: Frontier, key: _Key) -> tuple[bytes, tuple[int, ...], int]:
+        """The tokens, the nodes where one can leave the word, and how many bytes decided it, unless all did."""
+        text, escapes, follow, silent = key
+        tokens: list[int] = []
+        ends: list[int] = []
+        reached = self._follow(frontier, text, 0, escapes, tokens, ends)
+        if ends:
+            goes_on = self._trie.leads_to(follow)
+            ends = [node for node in ends if goes_on[node]]
+        if self._trie.twins:
+            tokens = [index for token in tokens for index in self._trie.twins.get(token, (token,))]
+        if not silent.isdisjoint(tokens):
+            tokens = [token for token in tokens if token not in silent]
+        stem = 0 if reached == len(text) else reached + (1 if text[reached] < 0x80 else 4)
+        frontier.words[key] = found = (array("i", tokens).tobytes(), tuple(ends), stem * (stem <= len(text)))
+        self._splitter.charge(400 + len(text) + 4 * len(tokens))
+        return found
+
+    def _follow(
+        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
+    ) -> int:
+        """Adds the tokens that end within `text[start:]`, and the nodes that spell all of it. Says how far it got."""
+        size = len(text)
+        if start == size:
+            ends += frontier.nodes
+            return size
+        reached = self._follow_escape(frontier, text, start, escapes, tokens, ends) if escapes else start
+        if escapes and text[start] in MUST_ESCAPE:
+            return reached
+        first, token_at, find, backslash = self._first, self._token, self._find, self._backslash
+        for node in frontier.children.get(text[start]) or self._children(frontier, text[start]):
+            index = start
+            while node >= 0:
+                index += 1
+                if (token := token_at[node]) != NO_TOKEN:
+                    tokens.append(token)
+                if index == size:
+                    ends.append(node)
+                    break
+                if escapes:
+                    if backslash[node]:
+                        here = self._splitter.frontier((node,))
+                        reached = max(reached, self._follow_escape(here, text, index, escapes, tokens, ends))
+                    if text[index] in MUST_ESCAPE:
+                        break
+                node = find(text[index], first[node], first[node + 1])
+            reached = index if index > reached else reached
+        return reached
+
+    def _follow_escape(
+        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
+    ) -> int:
+        """The same, where the next character is written as an escape."""
+        key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
+        inside, after = frontier.escapes.get(key) or self._escape(frontier, *key)
+        tokens += inside
+        return (
+            self._follow(after, text, start + len(key[0].encode()), escapes, tokens, ends) if after else start
+        )
+
+    def _escape(
+        self, frontier: Frontier, character: str, escapes: int
+    ) -> tuple[tuple[int, ...], Frontier | None]:
+        splitter, tokens, after = self._splitter, [], None
+        if character and (children := self._children(frontier, BACKSLASH)):
+            position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
+            inside, exits, _, _ = splitter.scan(splitter.frontier(children), position)
+            tokens = [
+                token for node in children if (token := self._token[node]) != NO_TOKEN
+            ] + inside.values.tolist()
+            after = splitter.frontier(exits.values.tolist()) if len(exits.values) else None
+        frontier.escapes[character, escapes] = found = (tuple(tokens), after)
+        splitter.charge(300)
+        return found
+
+    def scan_escapes(self, characters: str) -> None:
+        """Looks ahead for the escapes of `characters`, wherever a word in a JSON string has begun so far."""
+        for frontier in list(self._splitter.frontiers.values()):
+            if any(escapes == 1 for _, escapes in list(frontier.escapes)):
+                for character in characters:
+                    self._escape(frontier, character, 1)
+
+    def _children(self, frontier: Frontier, byte: int) -> tuple[int, ...]:
+        children: tuple[int, ...] | None = frontier.children.get(byte)
+        if children is None:
+            first, find = self._first, self._find
+            found = (find(byte, first[node], first[node + 1]) for node in frontier.nodes)
+            frontier.children[byte] = children = tuple(node for node in found if node >= 0)
+            self._splitter.charge(100)
+        return children
