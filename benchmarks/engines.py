@@ -11,7 +11,6 @@ from typing import Any, Protocol
 
 import llguidance
 import llguidance.hf
-import numpy as np
 import xgrammar
 
 import constrained
@@ -85,7 +84,7 @@ class LLGuidance:
         self._markers = tokenizer.convert_tokens_to_ids(["<tool_call>", "</tool_call>"])
         self._options = {"whitespace_flexible": flexible}
         self._options |= {} if flexible else {"item_separator": ", ", "key_separator": ": "}  # type: ignore[dict-item]
-        self._bitmask = np.zeros((self._tokenizer.vocab_size + 31) // 32, np.int32)
+        self._bitmask = xgrammar.allocate_token_bitmask(1, self._tokenizer.vocab_size).numpy()  # aligned
         self._matchers: dict[str, llguidance.LLMatcher] = {}
 
     def prepare(self, tools: Tools) -> Any:

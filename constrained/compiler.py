@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .automaton.machine import Machine
 from .cache import Cache, fingerprint
@@ -20,6 +21,7 @@ from .schema.keywords import Relaxed
 from .spec import ReplySpec, ebnf_of, reasoning_prefix, reply_machine, schema_machine
 from .tokens.masks import Masker
 from .tokens.matcher import Matcher
+from .tokens.rows import aligned
 from .tokens.splits import Splitter
 from .tokens.steps import StepTable
 from .tokens.vocabulary import Vocabulary
@@ -66,9 +68,11 @@ class Compiler:
     def vocab_size(self) -> int:
         return self._vocabulary.size
 
-    def allocate_bitmask(self, rows: int = 1) -> np.ndarray[Any, np.dtype[np.int32]]:
+    def allocate_bitmask(self, rows: int = 1) -> NDArray[np.int32]:
         """A bitmask for `Matcher.fill_bitmask`. Rows that are never filled allow everything."""
-        return np.full((rows, self._splitter.words), -1, np.int32)
+        bitmask: NDArray[np.int32] = aligned(rows, self._splitter.words)
+        bitmask.fill(-1)
+        return bitmask
 
     def token_bytes(self, token_id: int) -> bytes:
         """What a token adds to the reply, for a parser. Stop tokens add nothing: leave them out."""

@@ -12,7 +12,6 @@ import numpy as np
 from numba import njit, typeof, types
 
 DEAD = 0  # the table's row for no position
-_BYTES = typeof(b"")
 
 
 @njit(
@@ -49,7 +48,7 @@ def set_bits(row: Any, tokens: Any) -> None:
         row[token >> 5] |= 1 << (token & 31)
 
 
-@njit(types.void(types.int32[::1], _BYTES, _BYTES), cache=True)
+@njit(types.void(types.int32[::1], typeof(memoryview(b"")), typeof(b"")), cache=True)
 def _fill_row(row: Any, base: Any, extras: Any) -> None:
     """Writes the whole row, which is at least as long as `base`."""
     words = np.frombuffer(base, np.int32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Sequence
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,11 @@ from ..automaton.positions import Along
 from ..automaton.spelling import Spelled
 from ..automaton.walk import Thread, can_end
 from . import kernels
-from .rows import Rows
+from .rows import Rows, aligned
 from .splits import Frontier, Split, Splitter
 
 # A row of bits that many masks share, and the int32 ids of the few tokens that are allowed besides.
-# As bytes they can't change, and the garbage collector never looks at them.
-Mask = tuple[bytes, bytes]
+Mask = tuple[memoryview, bytes]
 
 _FEW = 24  # A split with more tokens than this goes into the shared row.
 
@@ -44,7 +44,7 @@ class Masker:
             self._rows = rows = Rows(bitmask, self.splitter.words)
         return rows
 
-    def mask(self, threads: Sequence[Thread]) -> tuple[bytes, bytes, bytes]:
+    def mask(self, threads: Sequence[Thread]) -> tuple[memoryview, bytes, bytes]:
         """The base, the extras, and for a dense mask the table of the tokens that change nothing."""
         derived = self.splitter.derived
         splits: list[Split] = []
@@ -89,16 +89,17 @@ class Masker:
         folded, extras = (extras, b"") if is_dense else (b"", extras)
         row_key = (self, folded, *many)
         if (base := derived.get(row_key)) is None:
-            row = np.zeros(self.splitter.words, np.int32)
+            row = aligned(1, self.splitter.words)[0]
             for split in many:
                 kernels.set_bits(row, split.ids)
                 if split.bits is not None:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
-            bits = row.tobytes()
-            derived[row_key] = base = derived.setdefault(bits, bits)  # Many places allow the same whitespace.
-            self.splitter.charge(len(bits) if base is bits else 300)
+            bits = row.view(np.uint8).data.toreadonly()
+            digest = blake2b(bits).digest()  # Many places allow the same whitespace.
+            derived[row_key] = base = derived.setdefault(digest, bits)
+            self.splitter.charge(300 + len(bits) * (base is bits))
         derived[key] = mask = (base, extras)
         self.splitter.charge(300 + len(extras))
         return mask

@@ -57,12 +57,14 @@ class Matcher:
         if bitmask is not self._bitmask or row != self._row:
             self._array, self._memory = self._masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
-        step = self._step
-        base = step.base or self._table.find_mask(step)
-        if step.extras or self._memory is None:
+        step, memory = self._step, self._memory
+        base = step.base
+        if base is None:
+            base = self._table.find_mask(step)
+        if step.extras or memory is None:
             fill_row(self._array, base, step.extras)
         else:
-            self._memory[_ALL] = base  # Half the time of a call into numba.
+            memory[_ALL] = base  # Half the time of a call into numba.
 
     def accept_token(self, token_id: int) -> bool:
         """Moves past the token. If it isn't allowed, returns False and changes nothing."""

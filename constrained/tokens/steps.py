@@ -30,7 +30,7 @@ class Step(msgspec.Struct, eq=False, gc=False):
     position: Any
     state: Any
     several: Sequence[Thread] | None = None
-    base: bytes = b""  # the mask, once it is known
+    base: memoryview | None = None  # the mask, once it is known
     extras: bytes = b""
     token: int | None = None  # The first edge is kept inline. Most steps have no other.
     target: Step | None = None
@@ -88,7 +88,7 @@ class StepTable:
             return Step(position, state)
         return self._steps.setdefault((position, state), Step(position, state))
 
-    def find_mask(self, step: Step) -> bytes:
+    def find_mask(self, step: Step) -> memoryview:
         """Gives the step its mask, and returns the base."""
         base, step.extras, step.stays = self.masker.mask(step.threads())
         step.base = base  # last, since other threads take it as the sign that the rest is there
