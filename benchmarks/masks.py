@@ -6,6 +6,7 @@ python -m benchmarks.masks BFCL_FILE
 from __future__ import annotations
 
 import argparse
+import gc
 import statistics
 import time
 from collections import defaultdict
@@ -78,7 +79,9 @@ def main() -> None:
     ]
     agent = list(islice(agent_jobs(renamed, tokenizer, options.seed), options.requests))
     for title, jobs, targets in ("a few tools", small, (2, 4)), ("agent", agent, (3, 8)):
-        results = measure(all_engines(tokenizer), jobs, title)
+        engines = all_engines(tokenizer)
+        gc.collect()  # what start-up left. The collector stays on, and is timed with whoever sets it off.
+        results = measure(engines, jobs, title)
         for times, use, target in zip(results, ("new", "repeat"), targets, strict=True):
             report(times, use, target)
 

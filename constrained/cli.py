@@ -102,7 +102,7 @@ def _load(path: str) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
-        if members.setdefault(key, value) != value:
+        if members.setdefault(key, value) is not value and members[key] != value:
             raise ValueError(f"one object gives the key {key!r} two values")
     return members
 
@@ -236,4 +236,7 @@ def _caret(error: ParseError) -> str:
     width = sum(
         0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in before
     )
-    return f"\n  {before}{after[:30]}{'...' * (len(after) > 30)}\n  {' ' * width}^"
+    hint = ""
+    if error.source_line[error.column - 1 :].startswith("\r"):
+        hint = "\nA reply is read byte for byte. If an editor gave it Windows line endings, save it with Unix ones."
+    return f"\n  {before}{after[:30]}{'...' * (len(after) > 30)}\n  {' ' * width}^{hint}"

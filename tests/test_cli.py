@@ -92,6 +92,7 @@ def test_a_bad_reply_gets_its_line_and_a_caret(run):
         ("compile - --format qwen3", b"[" * 100_000, "nested too deeply"),
         ("compile - --format qwen3", b'{"name": "a", "name": "b"}', "two values"),
         ("compile - --format qwen3", b'{"name": "f", "parameters": {"type": 1}}', "tool 'f', /type"),
+        ("compile --schema -", b'{"minimum": NaN}', "/minimum: must be a number"),
         ("compile tools.json", b"", "needs --format"),
         ("compile tools.json --format reply.txt", b"", "reply.txt:1:1"),
         ("parse - --format qwen3", b"", "can't both"),
@@ -104,6 +105,13 @@ def test_an_error_is_one_message(run, line, stdin, cause):
     status, output, message = run(line, stdin=stdin)
     assert (status, output, message.count("\n")) == (1, "", 1)
     assert cause in message
+
+
+def test_windows_line_endings_never_end_up_in_a_value(run):
+    reply = replies.call("qwen3_coder", "get_weather", {"city": "Oslo"}).replace("\n", "\r\n")
+    status, _, message = run("parse tools.json --format qwen3_coder", stdin=reply.encode())
+    assert status == 1
+    assert "Windows line endings" in message
 
 
 def test_generate_streams_a_real_call(run):

@@ -270,6 +270,9 @@ def test_an_enum_without_a_member_of_its_type_checks_the_type_alone():
         ({"type": "array", "items": {"$ref": "#/properties/a"}, "minItems": 1}, "/items", "no finite value"),
         ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "", "no finite value"),
         ({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 3}, "", "no finite value"),
+        ({"type": "number", "exclusiveMinimum": float("inf")}, "", "no finite value"),
+        ({"type": "number", "maximum": -(10**400)}, "", "no finite value"),
+        ({"type": "integer", "minimum": 1e100, "maximum": 1e101}, "", "no finite value"),
         ({"enum": []}, "", "no finite value"),
     ],
 )

@@ -44,7 +44,7 @@ from ..schema.request import Request
 from .positions import start
 from .spelling import Position
 
-Entry = tuple[Position, "State", tuple[Mark, ...]]
+Entry = tuple[Position, "State", bytes]  # The marks are bytes, which the collector doesn't track.
 
 _ENTRY_BYTES = 500  # with the states and terms that opening makes, on average
 
@@ -76,6 +76,7 @@ class State(msgspec.Struct, eq=False, gc=False):
     term: Any
     rest: Any
     shadow: bool  # whether it is part of an Unclosed reading
+    depth: int = 0  # interned states below it
     branches: dict[int, State] | None = None  # by label, if the label matters
     hosts: bool = False  # whether it comes right after the reasoning that Unclosed readings depend on
     opened: tuple[Entry, ...] | None = None
@@ -93,7 +94,7 @@ class State(msgspec.Struct, eq=False, gc=False):
             if type(self.term) is Either:
                 state = self.owner.either([member.after(label) for member in self.term.states])
             else:
-                state = State(self.owner, self.term(label), self.rest, self.shadow)
+                state = State(self.owner, self.term(label), self.rest, self.shadow, self.depth)
             branches[label] = state
         return state
 
@@ -101,8 +102,8 @@ class State(msgspec.Struct, eq=False, gc=False):
         return f"<State {type(self.term).__name__}>"  # The default would print the whole graph.
 
 
-class _Interned(State, gc=True):
-    """Each level of nesting has one. Python frees tracked objects without recursion, however deep the stack."""
+class _Tracked(State, gc=True):
+    """Freeing hidden objects recurses, so a deep stack needs one of these every so often to stop that."""
 
 
 class Either(NamedTuple):
@@ -133,7 +134,13 @@ class Automaton:
     def push(self, term: Any, rest: State | None, shadow: bool = False) -> State:
         """The interned state of `term` and then `rest`."""
         key = (term, rest, shadow)
-        return self._states.get(key) or self._states.setdefault(key, _Interned(self, term, rest, shadow))
+        state = self._states.get(key)
+        if state is None:
+            depth = rest.depth + 1 if rest else 1
+            state = self._states.setdefault(
+                key, (State if depth % 32 else _Tracked)(self, term, rest, shadow, depth)
+            )
+        return state
 
     def either(self, states: Iterable[State]) -> State:
         members = tuple(
@@ -167,11 +174,11 @@ class Automaton:
                 if len(members) == 1 or term is STOP:
                     entries += members[0].entries()
                 else:
-                    self._open(term, self.either(member.rest for member in members), (), entries)
+                    self._open(term, self.either(member.rest for member in members), b"", entries)
         elif state.term is STOP:
-            entries.append((STOP, State(self, STOP, None, state.shadow), ()))
+            entries.append((STOP, State(self, STOP, None, state.shadow), b""))
         else:
-            self._open(state.term, state.rest, (), entries)
+            self._open(state.term, state.rest, b"", entries)
         count = len(entries)
         if count > 2 or (count == 2 and (entries[0][2] or entries[0][0] == entries[1][0])):
             entries = self._merge(entries)
@@ -181,18 +188,18 @@ class Automaton:
         self._opened.append(state)
         return opened
 
-    def _open(self, term: Any, rest: State, marks: tuple[Mark, ...], entries: list[Entry]) -> None:
+    def _open(self, term: Any, rest: State, marks: bytes, entries: list[Entry]) -> None:
         """Adds the entries of `term` followed by `rest`."""
         while True:
             kind = type(term)
             if kind is Then:
                 term, tail = term.head, term.tail
                 if type(term) is Mark:
-                    marks, term = (*marks, term), tail
+                    marks, term = marks + term.to_bytes(), tail
                 elif type(tail) in _LOOPS:
                     rest = self.push(tail, rest, rest.shadow)
                 else:
-                    rest = State(self, tail, rest, rest.shadow)
+                    rest = State(self, tail, rest, rest.shadow, rest.depth)
             elif kind is Stretch:
                 return entries.append((term.start or start(term), rest, marks))
             elif kind is Choice:
@@ -202,10 +209,10 @@ class Automaton:
             elif kind in _LOOPS:
                 term = term.body()
             elif kind is Switch:
-                after = State(self, term.then, rest, rest.shadow, {}, term.hosts)
+                after = State(self, term.then, rest, rest.shadow, rest.depth, {}, term.hosts)
                 return entries.append((start(term.terminal), after, marks))
             elif kind is Empty or kind is Mark:
-                marks = marks if kind is Empty else (*marks, term)
+                marks = marks if kind is Empty else marks + term.to_bytes()
                 later = rest.entries()
                 return entries.extend(
                     [(first, after, marks + more) for first, after, more in later] if marks else later

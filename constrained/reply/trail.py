@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from ..grammar.ir import Mark
 
+_MARKS = {int(mark): mark for mark in Mark}
+
 
 class Trail:
     __slots__ = ("_children", "_children_at", "_top", "mark", "offset", "parent")
@@ -12,17 +14,19 @@ class Trail:
         self.mark = mark
         self.offset = offset
         self.parent = parent
-        self._children: dict[Mark, Trail] = {}
+        self._children: dict[int, Trail] = {}
         self._children_at = -1
         self._top: Trail | None = None
 
-    def then(self, marks: tuple[Mark, ...], offset: int) -> Trail:
+    def then(self, marks: bytes, offset: int) -> Trail:
         """Readings that pass the same marks at the same place get the same trail."""
         trail = self
         for mark in marks:
             if trail._children_at != offset:
                 trail._children, trail._children_at = {}, offset
-            trail = trail._children.get(mark) or trail._children.setdefault(mark, Trail(mark, offset, trail))
+            trail = trail._children.get(mark) or trail._children.setdefault(
+                mark, Trail(_MARKS[mark], offset, trail)
+            )
         return trail
 
     def first_after(self, root: Trail) -> Trail:

@@ -51,7 +51,7 @@ def number(parts: list[Part], integer: bool) -> Number | None:
     negated_high = _lowest(parts, "maximum", "exclusiveMaximum", -1, integer)
     high = None if negated_high is None else -negated_high
     largest = LARGEST_INTEGER if integer else _exact(sys.float_info.max)
-    if (-largest if low is None else low) > (largest if high is None else high):
+    if (-largest if low is None else low) > (largest if high is None else min(high, largest)):
         return None
     return Number(integer, low, high)
 
@@ -66,14 +66,16 @@ def _lowest(
             if keyword not in words:
                 continue
             bound = max(-sys.float_info.max, min(sign * words[keyword], sys.float_info.max))
-            if integer:
+            if sign * words[keyword] > bound or (keyword == exclusive and bound == sys.float_info.max):
+                bounds.append(10**309)  # past every number
+            elif integer:
                 whole = math.ceil(_exact(bound)) if keyword == inclusive else math.floor(_exact(bound)) + 1
                 bounds.append(max(whole, -LARGEST_INTEGER))
             elif keyword == inclusive and (isinstance(bound, float) or abs(bound) <= LARGEST_INTEGER):
                 bounds.append(_exact(bound))
             else:
                 # The next float, so that a client that reads 0.99999999999999999999 doesn't get 1.
-                bounds.append(_exact(min(math.nextafter(bound, math.inf), sys.float_info.max)))
+                bounds.append(_exact(math.nextafter(bound, math.inf)))
     return max(bounds, default=None)
 
 

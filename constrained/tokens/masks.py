@@ -33,8 +33,9 @@ class Masker:
         self._rows = Rows(None, 0)  # of the bitmask that was filled last
         self.texts = texts
         self.silent = stops | banned  # never read as their bytes
+        self._silent_ids = array("i", sorted(self.silent)).tobytes()
         self._audible = np.zeros(splitter.words, np.int32)
-        kernels.set_bits(self._audible, np.array(sorted(self.silent), np.int32))
+        kernels.set_bits(self._audible, np.frombuffer(self._silent_ids, np.int32))
         self._audible = ~self._audible
 
     def rows(self, bitmask: Any) -> Rows:
@@ -70,7 +71,7 @@ class Masker:
                 continue
             split = frontier.splits.get(position)
             if split is None:
-                exits = self.splitter.collect(frontier, position, self.silent, splits, words)
+                exits = self.splitter.collect(frontier, position, self._silent_ids, splits, words)
             else:
                 splits.append(split)
                 exits = split.exits

@@ -106,13 +106,13 @@ class Splitter:
         self,
         frontier: Frontier,
         position: Position,
-        silent: frozenset[int],
+        silent: bytes,
         splits: list[Split],
         words: list[bytes],
     ) -> Exits:
         """Adds the tokens that end inside the lexeme to `splits`; or, for a request's own words, to `words`.
 
-        Those are int32 ids, less the `silent` ones.
+        Those are int32 ids, less the ones in `silent`.
         """
         if type(position) is Word and not position.words.shared:
             return self.word_walker.walk(frontier, position, silent, words)

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING
 from ..automaton.positions import MUST_ESCAPE, Word, first_character, word
 from ..automaton.spelling import BACKSLASH, spell
 from ..grammar.ir import Words
+from ..schema.charsets import SHORT_ESCAPES
 from .trie import NO_TOKEN
 
 if TYPE_CHECKING:
     from .splits import Exits, Frontier, Splitter
 
-_Key = tuple[
-    bytes, int, bytes, frozenset[int]
-]  # what is left of a word, its escapes and follow, and silent ids
+_Key = tuple[bytes, int, bytes, bytes]  # what is left of a word, its escapes and follow, and the silent ids
 _DONE = word(Words([b""]), 0, 1, 0, 0)
 
 
@@ -31,14 +30,19 @@ class WordWalker:
         self._find = trie.labels.tobytes().find
         self._backslash = trie.leads_to(b"\\")
 
-    def walk(self, frontier: Frontier, position: Word, silent: frozenset[int], found: list[bytes]) -> Exits:
+    def walk(self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes]) -> Exits:
         """Adds to `found` the int32 ids of the tokens that end inside a word."""
         words, index, high, depth = position.words, position.low, position.high, position.depth
         exits: Exits = []
         while index < high:
             if not position.used >> index & 1:
-                key = (words.texts[index][depth:], words.escapes, words.follow, silent)
-                inside, ends, stem = frontier.words.get(key) or self._word(frontier, key)
+                text = words.texts[index][depth:]
+                key = (text, words.escapes, words.follow, silent)
+                inside, ends, stem = (
+                    frontier.words.get((text[:1], words.escapes, silent))
+                    or frontier.words.get(key)
+                    or self._word(frontier, key)
+                )
                 found.append(inside)
                 if ends:
                     exits.append((index, self._splitter.frontier(ends)))
@@ -63,10 +67,12 @@ class WordWalker:
             ends = [node for node in ends if goes_on[node]]
         if self._trie.twins:
             tokens = [index for token in tokens for index in self._trie.twins.get(token, (token,))]
-        if not silent.isdisjoint(tokens):
-            tokens = [token for token in tokens if token not in silent]
+        if banned := set(array("i", silent)).intersection(tokens):
+            tokens = [token for token in tokens if token not in banned]
         stem = 0 if reached == len(text) else reached + (1 if text[reached] < 0x80 else 4)
-        frontier.words[key] = found = (array("i", tokens).tobytes(), tuple(ends), stem * (stem <= len(text)))
+        found = (array("i", tokens).tobytes(), tuple(ends), stem * (stem <= len(text)))
+        # Past a quote few tokens go on. Then the first letter decides, and other words need no walk.
+        frontier.words[(text[:1], escapes, silent) if stem == 1 else key] = found
         self._splitter.charge(400 + len(text) + 4 * len(tokens))
         return found
 
@@ -117,12 +123,13 @@ class WordWalker:
     ) -> tuple[tuple[int, ...], Frontier | None]:
         splitter, tokens, after = self._splitter, [], None
         if character and (children := self._children(frontier, BACKSLASH)):
-            position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
-            inside, exits, _, _ = splitter.scan(splitter.frontier(children), position)
-            tokens = [
-                token for node in children if (token := self._token[node]) != NO_TOKEN
-            ] + inside.values.tolist()
-            after = splitter.frontier(exits.values.tolist()) if len(exits.values) else None
+            tokens = [token for node in children if (token := self._token[node]) != NO_TOKEN]
+            has_u = self._trie.leads_to(b"u")
+            if escapes > 1 or character in SHORT_ESCAPES or any(has_u[node] for node in children):
+                position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
+                inside, exits, _, _ = splitter.scan(splitter.frontier(children), position)
+                tokens += inside.values.tolist()
+                after = splitter.frontier(exits.values.tolist()) if len(exits.values) else None
         frontier.escapes[character, escapes] = found = (tuple(tokens), after)
         splitter.charge(300)
         return found
