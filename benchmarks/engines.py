@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import llguidance
@@ -26,6 +27,20 @@ class Engine(Protocol):
     def run(self, prepared: Any, tokens: list[int]) -> bool: ...
 
 
+def _decode(
+    fill: Callable[[Any, int], object],
+    target: tuple[Any, int],
+    accept: Callable[[int], bool],
+    tokens: list[int],
+) -> bool:
+    where, which = target
+    for token in tokens:
+        fill(where, which)
+        if not accept(token):
+            return False
+    return True
+
+
 class Ours:
     name = "constrained"
 
@@ -37,12 +52,8 @@ class Ours:
         return json.loads(json.dumps(tools))  # as a server would have them: new objects for each request
 
     def run(self, prepared: Any, tokens: list[int]) -> bool:
-        matcher, bitmask = self._compiler.compile_tools(prepared).matcher(), self._bitmask
-        for token in tokens:
-            matcher.fill_bitmask(bitmask, 0)
-            if not matcher.accept_token(token):
-                return False
-        return True
+        matcher = self._compiler.compile_tools(prepared).matcher()
+        return _decode(matcher.fill_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
 
 
 class XGrammar:
@@ -67,12 +78,7 @@ class XGrammar:
 
     def run(self, prepared: Any, tokens: list[int]) -> bool:
         matcher = xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(prepared))
-        bitmask = self._bitmask
-        for token in tokens:
-            matcher.fill_next_token_bitmask(bitmask, 0)
-            if not matcher.accept_token(token):
-                return False
-        return True
+        return _decode(matcher.fill_next_token_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
 
 
 class LLGuidance:
@@ -110,12 +116,8 @@ class LLGuidance:
             self._matchers[prepared] = matcher = llguidance.LLMatcher(self._tokenizer, prepared, log_level=0)
         else:
             matcher.reset()
-        address, size = self._bitmask.ctypes.data, self._bitmask.nbytes
-        for token in tokens:
-            matcher.unsafe_compute_mask_ptr(address, size)
-            if not matcher.consume_token(token):
-                return False
-        return True
+        target = (self._bitmask.ctypes.data, self._bitmask.nbytes)
+        return _decode(matcher.unsafe_compute_mask_ptr, target, matcher.consume_token, tokens)
 
 
 def all_engines(tokenizer: Any) -> list[Engine]:

@@ -131,7 +131,9 @@ class Compiler:
             stops = vocabulary.ids_of([*own, self._eos])
         elif not stops or not all(0 <= token < vocabulary.size for token in stops):
             raise TokenizerError(f"stop_token_ids must be ids below {vocabulary.size}, not {sorted(stops)}")
-        unused = [marker for marker in self._markers if marker and not any(marker in text for text in texts)]
+        # A padding token of one character is ordinary text too, and the only way to spell it.
+        markers = [marker for marker in self._markers if marker and len(marker) > 1]
+        unused = [marker for marker in markers if not any(marker in text for text in texts)]
         return Masker(vocabulary.texts, self._splitter, stops, vocabulary.ids_of([*own, *never, *unused]))
 
 

@@ -76,7 +76,7 @@ def test_added_tokens_are_text_but_turn_markers_are_banned(granite, granite_toke
 
 
 def test_ids_without_bytes_are_never_allowed(compiler):
-    matcher = compiler.compile_tools(TOOLS).matcher()
+    matcher = compiler.compile(ReplySpec("granite4", TOOLS)).matcher()
     assert not allowed(compiler, matcher)[-5:].any()
     assert not any(
         map(matcher.accept_token, [compiler.vocab_size - 1, compiler.vocab_size, -1, -900, 10**30])
@@ -158,6 +158,16 @@ def test_a_bare_schema_needs_no_format():
     assert not admits(grammar, b"[1, 2")
     with pytest.raises(constrained.GrammarError, match="fit none of the formats"):
         compiler.compile_tools(TOOLS)
+
+
+def test_added_spaces_and_a_padding_character_stay_text():
+    tokenizer = vocabularies.byte_fallback()
+    tokenizer.add_tokens(["▁" * 7])
+    tokenizer.pad_token = "!"
+    compiler = constrained.Compiler(tokenizer, "qwen3")
+    spaces, mark = tokenizer.convert_tokens_to_ids(["▁" * 7, "!"])
+    assert compiler.token_bytes(spaces) == b" " * 7
+    assert admits(compiler.compile_tools(TOOLS), [spaces, mark])
 
 
 def test_a_vocabulary_that_cannot_spell_json_is_refused():

@@ -245,6 +245,11 @@ def test_only_valid_utf8(text):
         constrained.parse(text, TOOLS, "qwen3")
 
 
+def test_a_token_id_is_not_text():
+    with pytest.raises(TypeError):
+        ReplySpec("qwen3").parser().feed(5)
+
+
 def test_a_spec_travels_as_json():
     spec = ReplySpec("hunyuan_v3?suffix=:x", TOOLS, "required", False, JSON_ANSWER, "<think:x>")
     assert ReplySpec.from_json(spec.to_json()) == spec

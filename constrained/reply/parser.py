@@ -42,7 +42,7 @@ class Parser:
         """Reads the next piece of the reply, and gives the deltas that it makes certain."""
         if self._error or self.finish_reason:
             raise self._error or RuntimeError("the parser has finished")
-        data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(text)
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(memoryview(text))
         offset = len(self._data)
         self._data += data
         self._threads, read = walk(self._threads, data, offset)

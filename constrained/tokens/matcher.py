@@ -69,10 +69,12 @@ class Matcher:
     def accept_token(self, token_id: int) -> bool:
         """Moves past the token. If it isn't allowed, returns False and changes nothing."""
         step = self._step
-        stays = step.stays
-        if stays and 0 <= token_id < len(stays) and stays[token_id]:
-            self._repeats += 1
-            return True
+        try:
+            if step.stays and token_id >= 0 and step.stays[token_id]:
+                self._repeats += 1
+                return True
+        except IndexError:
+            return False
         target = step.target if token_id == step.token else step.edges and step.edges.get(token_id)
         if not target and not (target := self._table.advance(step, operator.index(token_id))):
             return False
