@@ -16,7 +16,6 @@ from typing import Any, cast
 from .errors import ConstrainedError, ParseError
 from .grammar.format import builtin_formats, load_format
 from .reply.writer import Delta
-from .schema.keywords import Relaxed
 from .schema.request import chat_tools
 from .spec import ReplySpec, ebnf_of, named_format, reasoning_prefix, schema_machine
 
@@ -127,7 +126,6 @@ def _spec(options: argparse.Namespace) -> ReplySpec:
 
 def _compile(options: argparse.Namespace) -> None:
     """Print the grammar for some tools, as EBNF that xgrammar loads."""
-    relaxed: Sequence[Relaxed]
     if options.schema is not None:
         if (
             options.format
@@ -188,7 +186,9 @@ def _generate(options: argparse.Namespace) -> None:
     if not options.stream:
         print()
     if parser.finish_reason == "length":
-        raise ConstrainedError(f"the reply was cut after {options.max_tokens} tokens; raise --max-tokens")
+        raise ConstrainedError(
+            f"the reply was cut by --max-tokens {options.max_tokens}, or by the model's context"
+        )
 
 
 def _formats(options: argparse.Namespace) -> None:

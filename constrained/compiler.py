@@ -148,7 +148,7 @@ class Grammar:
         self._other_tables: dict[frozenset[int], StepTable] = {}  # by their stop tokens
 
     @property
-    def relaxed(self) -> tuple[Relaxed, ...]:
+    def relaxed(self) -> list[Relaxed]:
         """The keywords that the masks don't enforce."""
         return self._machine.request.relaxed
 
@@ -158,21 +158,20 @@ class Grammar:
         return sorted(self._table.masker.stops)
 
     def matcher(self, stop_token_ids: Iterable[int] | None = None) -> Matcher:
-        table = self._table
-        if (
-            stop_token_ids is not None
-            and (stops := frozenset(map(operator.index, stop_token_ids))) != table.masker.stops
-        ):
-            table = self._other_tables.get(stops) or StepTable(
-                self._machine, self.compiler._masker(self._format, stops)
-            )
-            if stops not in self._other_tables:
-                self._other_tables = dict([*self._other_tables.items(), (stops, table)][-4:])
+        table = self._table if stop_token_ids is None else self._table_for(stop_token_ids)
         if not table.masker.stops:
             raise TokenizerError(
                 "the tokenizer has no EOS and none of the format's stop tokens; give stop_token_ids"
             )
         return Matcher(table)
+
+    def _table_for(self, stop_token_ids: Iterable[int]) -> StepTable:
+        stops = frozenset(map(operator.index, stop_token_ids))
+        table = self._table if stops == self._table.masker.stops else self._other_tables.get(stops)
+        if table is None:
+            table = StepTable(self._machine, self.compiler._masker(self._format, stops))
+            self._other_tables = dict([*self._other_tables.items(), (stops, table)][-4:])
+        return table
 
     def parser(self) -> Parser:
         return Parser(self._machine)

@@ -65,9 +65,21 @@ def stream_reply(
     **request: Any,
 ) -> Parser:
     """Gives each delta to `on_delta` as it is written, and returns the finished parser."""
-    prompt = tokenizer.apply_chat_template(
-        messages, tools=tools or None, add_generation_prompt=True, tokenize=False
+    try:
+        prompt = tokenizer.apply_chat_template(
+            messages, tools=tools or None, add_generation_prompt=True, tokenize=False
+        )
+        inputs = tokenizer(prompt, add_special_tokens=False, return_tensors="pt", return_token_type_ids=False)
+    except Exception as error:  # A template is a program, and fails in any way.
+        raise ConstrainedError(
+            f"the model's chat template or tokenizer refuses the request: {error}"
+        ) from None
+    room = (
+        getattr(model.config.get_text_config(), "max_position_embeddings", sys.maxsize)
+        - inputs["input_ids"].shape[1]
     )
+    if room < 1:
+        raise ConstrainedError(f"the prompt and the tools are {1 - room} tokens too long for the model")
     grammar = compiler.compile_tools(tools, prefix=compiler.prefix_of(prompt), **request)
     parser, stops = grammar.parser(), grammar.stop_token_ids
 
@@ -76,14 +88,12 @@ def stream_reply(
             on_delta(delta)
 
     model.generate(
-        **tokenizer(prompt, add_special_tokens=False, return_tensors="pt", return_token_type_ids=False).to(
-            model.device
-        ),
+        **inputs.to(model.device),
         logits_processor=[LogitsProcessor(grammar)],
         streamer=_Streamer(on_token),
         eos_token_id=stops,
         pad_token_id=stops[0],
-        max_new_tokens=max_tokens,
+        max_new_tokens=min(max_tokens, room),
         **({"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}),
     )
     for delta in () if parser.finish_reason else parser.finish(truncated=True):

@@ -53,7 +53,7 @@ class ReplySpec:
         return cls(**values)
 
     @property
-    def relaxed(self) -> tuple[Relaxed, ...]:
+    def relaxed(self) -> list[Relaxed]:
         """The keywords that are checked on the finished call, and not by the masks."""
         return self._machine().request.relaxed
 

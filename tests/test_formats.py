@@ -66,6 +66,9 @@ def test_a_new_family_is_one_file(tmp_path, compiler, name, encoding):
     assert not admits(compiler.compile(ReplySpec(str(path), TOOLS, "none")), text.encode())
     assert admits(compiler.compile(ReplySpec(str(path), TOOLS, "required")), text.replace("Hi", "").encode())
     xgrammar.Grammar.from_ebnf(spec.to_ebnf())
+    assert admits(
+        constrained.Compiler(vocabularies.byte_level(), str(path)).compile_tools(TOOLS), text.encode()
+    )
 
 
 _CALL = '@call("<c>" @name ":" @arguments "</c>")'

@@ -27,8 +27,8 @@ class Request(NamedTuple):
         return [*self.tools.values(), *([self.answer] if self.answer else [])]
 
     @property
-    def relaxed(self) -> tuple[Relaxed, ...]:
-        return tuple(keyword for schema in self.schemas for keyword in schema.relaxed)
+    def relaxed(self) -> list[Relaxed]:
+        return [keyword for schema in self.schemas for keyword in schema.relaxed]
 
 
 def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_format: Any) -> Request:
