@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -53,6 +54,7 @@ class Compiler:
             if format is not None:
                 raise
         warm_up(self._sample)
+        gc.collect()  # Loading numba has made a full collection due. Let it not fall on one of the first requests.
 
     def _sample(self, schema: Any) -> StepTable:
         if self._format is None:

@@ -1,5 +1,6 @@
 """The five promises, as seeded property tests over every format."""
 
+import json
 import os
 import sys
 import tracemalloc
@@ -11,7 +12,7 @@ import pytest
 from constrained import ParseError, ReplySpec
 
 from . import replies, schemas, walks
-from .support import FORMATS, add_up, admits, allowed, plain, same, stream, tool
+from .support import FORMATS, add_up, admits, allowed, bytewise, plain, same, stream, tool
 
 SEEDS = range(int(os.environ.get("SEEDS", 25)))
 pytestmark = pytest.mark.parametrize("format", FORMATS)
@@ -224,3 +225,33 @@ def test_linear(compiler, format, kind):
     short, long = measure(15, "short"), measure(90, "long")
     assert long[0] < 1.5 * short[0]
     assert long[1] < 2 * short[1]
+
+
+def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, format):
+    for seed in SEEDS[: len(SEEDS) // 5]:
+        random = Random(f"answers {format} {seed}")
+        (tools, make_call), (schema, make) = schemas.tools(random), schemas.schema(random)
+        schema = {**schema, "$defs": {"tree": schemas.TREE}}
+        grammar = any_compiler.compile(
+            ReplySpec(format, tools, response_format={"type": "json_schema", "schema": schema})
+        )
+        name, arguments = make_call()
+        written = json.dumps(arguments, indent=seed % 2 or None) if format == "granite4" else arguments
+        text = replies.reply(format, [(name, written)], answer := json.dumps(make()))
+        expected = {
+            "reasoning": None,
+            "content": answer,
+            "tool_calls": [{"name": name, "arguments": arguments}],
+        }
+        assert admits(grammar, walks.tokenize(random, any_compiler, text.encode()))
+        assert same(plain(stream(grammar.parser(), bytewise(text))), expected)
+        for matcher, tokens in walks.wander(random, grammar, text, 10):
+            if random.random() < 0.15:
+                mask = allowed(any_compiler, matcher).tolist()
+                assert mask == [matcher.validate_tokens([token]) == 1 for token in range(len(mask))]
+                message = plain(
+                    stream(grammar.parser(), [spelled(any_compiler, tokens), walks.way_out(random, matcher)])
+                )
+                assert message["content"] or message["tool_calls"]
+                if message["content"]:
+                    jsonschema_rs.validate(schema, json.loads(message["content"]))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 
 from ..schema.checked import Schema
 from ..schema.request import Request
-from ..schema.shapes import Node, Object
+from ..schema.shapes import Array, Node, Object, Strings
 from .ir import (
     ANY_BYTE,
     EMPTY,
@@ -129,13 +129,21 @@ class _Pairs:
                 self._values[part] = PairValues(
                     part.options, FreeText(bans, "text", closer, "framed" in part.options)
                 )
+        self._after_plain_key = lru_cache(maxsize=256)(
+            lambda *shapes: self._member(JsonValues(), Node([*shapes]))
+        )
+
+    def _member(self, json: JsonValues, node: Node) -> Term:
+        return Then(Mark.END, self._after_key.fill(lambda part: self._values[part].term(node, json)))
+
+    def _value(self, json: JsonValues, node: Node) -> Term:
+        """From the end of a key to the end of its pair. All tools share the terms of plain strings and numbers."""
+        if any(isinstance(shape, Array | Object | Strings) for shape in node.shapes):
+            return self._member(json, node)
+        return self._after_plain_key(*node.shapes)
 
     def term(self, arguments: Node) -> Term:
-        json = JsonValues()
-
-        def after_key(node: Node) -> Term:
-            return Then(Mark.END, self._after_key.fill(lambda part: self._values[part].term(node, json)))
-
+        after_key = partial(self._value, JsonValues())
         return choice(
             Members(Record(shape, self._any_key, self._before_first, self._before_next, after_key))
             for shape in arguments.shapes
