@@ -88,7 +88,7 @@ def test_both_accept_template_ordered_calls_and_we_accept_what_xgrammar_samples(
             text, _ = write()
             stream(spec.parser(), [text])
             if not accepts(compiled, text):
-                assert format in replies.PAIR_FORMATS and has_counted_bracket(spec, text), text
+                assert format in replies.PAIR_FORMATS and has_counted_tag(spec, text), text
                 continue
             data, is_whole = sample(random, compiled, text[: random.randint(0, len(text))].encode())
             parser = spec.parser()
@@ -98,15 +98,15 @@ def test_both_accept_template_ordered_calls_and_we_accept_what_xgrammar_samples(
     assert finished > len(SEEDS) // 2
 
 
-def has_counted_bracket(spec, text):
-    """A raw string of bounded length is printed without '<'."""
+def has_counted_tag(spec, text):
+    """A raw string of bounded length is printed only if it lacks one of its closer's signs."""
     parser = spec.parser()
     stream(parser, [text])
     declared = {
         entry["function"]["name"]: entry["function"]["parameters"]["properties"] for entry in spec.tools
     }
     return any(
-        "maxLength" in declared[call["function"]["name"]][key] and "<" in value
+        "maxLength" in declared[call["function"]["name"]][key] and set(value) >= set("</>")
         for call in parser.message["tool_calls"]
         for key, value in json.loads(call["function"]["arguments"]).items()
     )
@@ -179,3 +179,15 @@ def test_a_bare_recursive_schema():
             ReplySpec("qwen3", response_format={"type": "json_schema", "schema": schema}).parser(),
             ['{"s": 1}'],
         )
+
+
+@pytest.mark.parametrize("format", replies.PAIR_FORMATS)
+@pytest.mark.parametrize(
+    ("pattern", "value"), [("", "a < b > c"), (r"^<\w+>$", "<b>"), (r"^</_\d>$", "</_1>")]
+)
+def test_a_raw_string_of_bounded_length_may_hold_signs_of_its_closer(format, pattern, value):
+    compiled = load(
+        ReplySpec(format, [tool(a={"type": "string", "pattern": pattern, "maxLength": 9})]).to_ebnf()
+    )
+    assert accepts(compiled, replies.calls(format, ("f", {"a": value})))
+    assert not accepts(compiled, replies.calls(format, ("f", {"a": value * 4})))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -43,16 +43,29 @@ class Lexemes:
         if isinstance(language, Numbers) and state == language.start:
             hint = "integer" if language.shape.integer else "number"
             return chain(self._rules.name(language, hint, partial(ranges.number, language.shape)), after(0))
-        is_raw = isinstance(language, RawString)
         if isinstance(language, RawString) and (chars.least or chars.most is not None):
-            # Watching for the closer while counting would take too many rules. Leave out its first character.
-            watch, state = state
-            if watch.pending:
-                return None
-            allowed, last = charsets.complement(charsets.of(language.text.closer[:1])), after(LINE_START)
-            language, after = language.pattern, lambda label: last
-        else:
-            allowed = charsets.EVERYTHING
+            return chain(self._counted_raw(chars, language), after(LINE_START))
+        return self._text(chars, after, excluded, charsets.EVERYTHING)
+
+    def _counted_raw(self, chars: Chars, language: RawString) -> Expression:
+        """Watching for the closer while counting takes too many rules. A text that lacks one of its signs is safe."""
+        watch, state = chars.state
+        if watch.pending:
+            return None
+        plain = Chars(language.pattern, state, least=chars.least, most=chars.most)
+
+        def lacking(characters: Iterable[str]) -> Expression:
+            alphabets = (charsets.complement(charsets.of(character)) for character in characters)
+            return either(self._text(plain, lambda label: "", frozenset(), allowed) for allowed in alphabets)
+
+        closer = language.text.closer or [""]
+        found = lacking(sign for sign in closer if not sign.isalnum())
+        return lacking(closer) if found is None else found
+
+    def _text(
+        self, chars: Chars, after: Callable[[int], Expression], excluded: frozenset[str], allowed: Ranges
+    ) -> Expression:
+        language, state, escapes = chars.language, chars.state, chars.escapes
         moves = charsets.clip(language.moves(state), allowed)
         if not excluded and language.label(state) == 0 and all(target == state for _, _, target in moves):
             item = self._character(charsets.union(move[:2] for move in moves), escapes)
@@ -65,7 +78,9 @@ class Lexemes:
         end: Expression = ""
         if len(set(tails.values())) == 1:  # Then the automaton's rules can serve other places too.
             end, tails = tails[min(tails)], dict.fromkeys(tails, "")
-        hint = "raw" if is_raw else language.description.removeprefix("a ").split()[0]
+        hint = (
+            "raw" if isinstance(language, RawString) else language.description.removeprefix("a ").split()[0]
+        )
         key = (language, allowed, escapes, *tails.items())
         if (key, start) not in self._automata:
             ends = {node: tails[label] for node, label in labels.items()}
