@@ -35,7 +35,7 @@ class Vocabulary:
             if index < self.size:
                 self.texts[index] = decode(token)
         for text, index in self.added.items():
-            if decode is _from_byte_level or text in self.special:  # Gemma adds runs of its sign for a space.
+            if decode is _from_byte_level or text in self.special:  # Some add runs of the sign for a space.
                 self.texts[index] = text.encode()
         single = {text for text in self.texts if len(text) == 1}
         for byte in (0x0A, *range(0x20, 0x7F)):
