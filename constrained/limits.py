@@ -9,6 +9,7 @@ class Limits:
     whitespace: int = 64  # characters in one run between JSON tokens or markers
     integer_digits: int = 80  # a uint256 has 78
     fraction_digits: int = 40
+    rehearsals: int = 16  # calls in open reasoning that are followed at once inside strings of bounded length
 
     # Input: past these a request is refused.
     request_bytes: int = 16 << 20  # tools and response format together

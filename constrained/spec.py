@@ -116,7 +116,7 @@ def ebnf_of(machine: Machine) -> str:
 
 def reasoning_prefix(format: Format, reasoning: bool, prefix: str) -> str:
     """`reasoning=True` is short for the format's reasoning opener at the start of the prefix."""
-    if reasoning and not prefix.lstrip().startswith(format.reasoning_opener):
+    if reasoning and isinstance(prefix, str) and not prefix.lstrip().startswith(format.reasoning_opener):
         return format.reasoning_opener + prefix
     return prefix
 

@@ -117,6 +117,7 @@ def test_names_and_parameters():
     for name, message in (
         ("qwen", "did you mean 'qwen3'"),
         ("auto", "needs a tokenizer"),
+        ("hunyuan_v3?suffix=\ud800", "printable"),
         ("qwen3?x=1", "no parameter 'x'"),
     ):
         with pytest.raises(GrammarError, match=message):

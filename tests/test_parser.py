@@ -6,6 +6,7 @@ import pytest
 
 import constrained
 from constrained import ParseError, ReplySpec, SchemaError
+from constrained.limits import LIMITS
 
 from . import replies
 from .support import FORMATS, add_up, bytewise, plain, stream, tool
@@ -269,3 +270,13 @@ def test_a_very_deep_reply_is_parsed_and_freed():
     text = replies.call("glm47", "f", {"a": "[" * depth + "]" * depth})
     message = constrained.parse(text, [tool(a="array")], "glm47")
     assert len(message["tool_calls"][0]["function"]["arguments"]) == 2 * depth + 7
+
+
+def test_reasoning_that_opens_call_after_call_is_followed_in_bounded_work():
+    parser = ReplySpec("glm47", [tool(a={"type": "string", "maxLength": 10**6})], prefix="<think>").parser()
+    text = "<tool_call>f<arg_key>a</arg_key><arg_value>x" * 60
+    parser.feed(text)
+    assert len(parser._threads) == 1 + LIMITS.rehearsals
+    parser.feed("</think>")
+    parser.finish()
+    assert parser.message["reasoning"] == text

@@ -230,6 +230,16 @@ def test_a_pattern_that_is_too_large_never_reaches_the_masks(pattern):
         assert error.pointer == "/pattern"
 
 
+def test_a_subschema_that_is_used_twice_is_reported_at_both_places():
+    twice = {"type": "array", "uniqueItems": True, "enum": ["x"]}
+    spec = in_tool({"properties": {"first": twice, "second": twice}})
+    pointers = [
+        f"/properties/{name}/{word}" for name in ("first", "second") for word in ("enum", "uniqueItems")
+    ]
+    assert sorted(entry.pointer for entry in spec.relaxed) == pointers
+    assert calls(spec, {"first": ["x"], "second": ["x"]})
+
+
 def test_every_relaxed_keyword_is_among_those_cases():
     tested = {keyword for schema, _, _ in RELAXED.values() for keyword in schema}
     assert {name for name, keyword in KEYWORDS.items() if keyword.handling is Handling.RELAXED} <= tested

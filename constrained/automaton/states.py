@@ -181,7 +181,8 @@ class Automaton:
             self._open(state.term, state.rest, b"", entries)
         count = len(entries)
         if count > 2 or (count == 2 and (entries[0][2] or entries[0][0] == entries[1][0])):
-            entries = self._merge(entries)
+            # Where a value could be a string or another type, the other type comes first, and so wins.
+            entries = sorted(merge(entries), key=lambda entry: _RAW in entry[2])
         self._size += count * _ENTRY_BYTES
         self.account.add(count * _ENTRY_BYTES)
         state.opened = opened = tuple(entries)
@@ -224,15 +225,16 @@ class Automaton:
             else:
                 return entries.append((start(term), rest, marks))
 
-    def _merge(self, entries: list[Entry]) -> list[Entry]:
-        merged: dict[Any, Entry] = {}
-        for entry in entries:
-            position, rest, marks = entry
-            known = merged.setdefault((position, marks, rest.shadow), entry)
-            if known is not entry:
-                merged[position, marks, rest.shadow] = (position, self.either((known[1], rest)), marks)
-        # Where a value could be a string or another type, the other type comes first, and so wins.
-        return sorted(merged.values(), key=lambda entry: _RAW in entry[2])
+
+def merge(threads: Iterable[tuple[Position, State, Any]]) -> list[tuple[Position, State, Any]]:
+    """Makes one of the entries, or the threads, that differ only in what follows their lexeme."""
+    groups: dict[Any, list[State]] = {}
+    for position, rest, past in threads:
+        groups.setdefault((position, past, rest.shadow), []).append(rest)
+    return [
+        (position, rests[0] if len(rests) == 1 else rests[0].owner.either(rests), past)
+        for (position, past, _), rests in groups.items()
+    ]
 
 
 _LOOPS = frozenset({Rule, Members, Items})  # Every cycle of a grammar passes through one of these.

@@ -10,8 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..limits import LIMITS
+from .positions import Counted
 from .spelling import Position
-from .states import STOP, State
+from .states import STOP, State, merge
 
 Thread = tuple[Position, State, Any]
 
@@ -35,7 +37,7 @@ def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Seque
         first, last = moved[0], moved[-1]
         # Mostly there is one thread, or free text and a marker that may have begun in it: nothing to merge.
         if len(moved) > 2 or first[1].shadow or last[1].shadow or (first is not last and first[0] == last[0]):
-            moved = _merge(moved)
+            moved = merge(_distinct(moved))
             if not moved:
                 break
         threads = moved
@@ -53,19 +55,20 @@ def _step(position: Position, rest: State, trail: Any, byte: int, offset: int, m
         moved.append((target, rest, trail))
 
 
-def _merge(threads: list[Thread]) -> list[Thread]:
+def _distinct(threads: list[Thread]) -> Iterator[Thread]:
+    """Drops the shadows whose reasoning has closed, and each thread whose future an earlier one has."""
     hosted = any(rest.hosts for _, rest, _ in threads)
-    merged: dict[Any, Thread] = {}
-    futures = set()
+    futures, counts = set[Any](), set[Counted]()
     for thread in threads:
-        position, rest, trail = thread
+        position, rest, _ = thread
         if (position, rest) in futures or (rest.shadow and not hosted):
             continue
+        if rest.shadow and type(position) is Counted and position not in counts:
+            if len(counts) == LIMITS.rehearsals:
+                continue
+            counts.add(position)
         futures.add((position, rest))
-        known = merged.setdefault((position, trail, rest.shadow), thread)
-        if known is not thread:
-            merged[position, trail, rest.shadow] = (position, rest.owner.either((known[1], rest)), trail)
-    return list(merged.values())
+        yield thread
 
 
 def ahead(threads: Sequence[Thread], offset: int = 0) -> Iterator[Thread]:

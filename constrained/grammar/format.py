@@ -81,6 +81,8 @@ def load_format(description: str) -> Format:
     if not isinstance(description, str | os.PathLike):
         raise GrammarError(f"a format is a name or a path, not {description!r:.40}")
     name, _, query = os.fspath(description).partition("?")
+    if not query.isprintable():
+        raise GrammarError(f"a format's parameters must be printable or percent-encoded, not {query!r:.40}")
     pairs = (item.partition("=") for item in query.split("&")) if query else ()
     return _load(name, tuple((key, unquote(value)) for key, _, value in pairs))
 

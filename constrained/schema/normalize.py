@@ -35,7 +35,7 @@ class Normalizer:
     def __init__(self, schema: Any, tool: str | None) -> None:
         self._schema = schema
         self._tool = tool
-        self._nodes: dict[frozenset[int], tuple[Node, list[Part]]] = {}
+        self._nodes: dict[frozenset[tuple[str, int]], tuple[Node, list[Part]]] = {}
         self._unread: list[tuple[Node, list[Part]]] = []
         self._branches: list[list[Branch]] = []
         self._steps = 0
@@ -70,7 +70,8 @@ class Normalizer:
     def _node(self, parts: list[Part]) -> Node:
         if not parts:
             return ANYTHING
-        key = frozenset([id(part.schema) for part in parts])
+        # One dict may stand at several pointers, and the members of an enum all stand at one.
+        key = frozenset([(part.pointer, id(part.schema)) for part in parts])
         if key in self._nodes:
             self._may_be_empty = True  # a cycle, perhaps
         else:
