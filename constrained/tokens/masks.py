@@ -14,7 +14,7 @@ from ..automaton.spelling import Spelled
 from ..automaton.walk import Thread, can_end
 from . import kernels
 from .rows import Rows, aligned
-from .splits import Frontier, Split, Splitter
+from .splits import Frontier, Split, Splitter, pack
 
 # A row of bits that many masks share, and the int32 ids of the few tokens that are allowed besides.
 Mask = tuple[memoryview, bytes]
@@ -34,9 +34,7 @@ class Masker:
         self.texts = texts
         self.silent = stops | banned  # never read as their bytes
         self._silent_ids = array("i", sorted(self.silent)).tobytes()
-        self._audible = np.zeros(splitter.words, np.int32)
-        kernels.set_bits(self._audible, np.frombuffer(self._silent_ids, np.int32))
-        self._audible = ~self._audible
+        self._audible = ~pack(np.frombuffer(self._silent_ids, np.int32), splitter.words)
 
     def rows(self, bitmask: Any) -> Rows:
         """Servers fill one bitmask again and again, so its views are kept."""

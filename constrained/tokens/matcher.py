@@ -22,7 +22,6 @@ class Matcher:
         "_array",
         "_bitmask",
         "_history",
-        "_masker",
         "_memory",
         "_repeats",
         "_row",
@@ -36,7 +35,6 @@ class Matcher:
 
     def __init__(self, table: StepTable) -> None:
         self._table = table
-        self._masker = table.masker
         self._bitmask: Any = ()  # the one filled last, with views of the row
         self._row = -1
         self._array: Any = None
@@ -50,12 +48,12 @@ class Matcher:
 
     @property
     def stop_token_ids(self) -> list[int]:
-        return sorted(self._masker.stops)
+        return sorted(self._table.masker.stops)
 
     def fill_bitmask(self, bitmask: Any, row: int = 0) -> None:
         """Sets bit `t % 32` of `bitmask[row, t // 32]` if token `t` is allowed, and clears all others."""
         if bitmask is not self._bitmask or row != self._row:
-            self._array, self._memory = self._masker.rows(bitmask)[row]
+            self._array, self._memory = self._table.masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
         step, memory = self._step, self._memory
         base = step.base

@@ -48,15 +48,16 @@ class Split:
     def __init__(self, ids: Ints, exits: Exits, words: int, stays: Ints | None = None) -> None:
         self.exits = exits
         self.bits: Ints | None
-        self.ids, self.bits = (ids[:0].copy(), _pack(ids, words)) if len(ids) > words else (ids, None)
-        self.stays = _pack(stays, words) if stays is not None and len(stays) > words else None
+        self.ids, self.bits = (ids[:0].copy(), pack(ids, words)) if len(ids) > words else (ids, None)
+        self.stays = pack(stays, words) if stays is not None and len(stays) > words else None
 
     @property
     def size(self) -> int:
         return 500 + sum(array.nbytes for array in (self.ids, self.bits, self.stays) if array is not None)
 
 
-def _pack(ids: Ints, words: int) -> Ints:
+def pack(ids: Ints, words: int) -> Ints:
+    """A row of a bitmask with the bits of `ids` set."""
     bits = np.zeros(words, np.int32)
     kernels.set_bits(bits, ids)
     return bits
