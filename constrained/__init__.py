@@ -10,8 +10,12 @@ from .spec import ReplySpec, parse
 
 if TYPE_CHECKING:
     from .compiler import Compiler, Grammar
+    from .device.table import MaskTable
+    from .generation.reply import Reply, generate
     from .hf import LogitsProcessor
+    from .tokens.masks import Mask
     from .tokens.matcher import Matcher
+    from .tokens.verify import Verdict, verify_drafts
 
 __all__ = [
     "Compiler",
@@ -20,14 +24,20 @@ __all__ = [
     "GrammarError",
     "LimitError",
     "LogitsProcessor",
+    "Mask",
+    "MaskTable",
     "Matcher",
     "ParseError",
     "Parser",
     "Relaxed",
+    "Reply",
     "ReplySpec",
     "SchemaError",
     "TokenizerError",
+    "Verdict",
+    "generate",
     "parse",
+    "verify_drafts",
 ]
 
 # These load numba or torch, so they are imported on first use.
@@ -35,11 +45,18 @@ _HEAVY = {
     "Compiler": ".compiler",
     "Grammar": ".compiler",
     "Matcher": ".tokens.matcher",
+    "Mask": ".tokens.masks",
+    "Verdict": ".tokens.verify",
+    "verify_drafts": ".tokens.verify",
+    "MaskTable": ".device.table",
     "LogitsProcessor": ".hf",
+    "Reply": ".generation.reply",
+    "generate": ".generation.reply",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HEAVY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HEAVY[name], __name__), name)
+    globals()[name] = value = getattr(import_module(_HEAVY[name], __name__), name)
+    return value

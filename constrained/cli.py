@@ -68,6 +68,9 @@ def _arguments() -> argparse.ArgumentParser:
     generate.add_argument("--format", default="auto", help=f"{_FORMAT_HELP} (default: from the model)")
     generate.add_argument("--max-tokens", metavar="N", type=int, default=1024, help="default: 1024")
     generate.add_argument("--temperature", metavar="T", type=float, default=0.0, help="default: 0, greedy")
+    generate.add_argument("--seed", metavar="N", type=int, help="for sampling (default: a random one)")
+    generate.add_argument("--draft-model", metavar="MODEL", help="a smaller model with the same tokenizer")
+    generate.add_argument("--no-grammar-drafts", action="store_true", help="the grammar drafts no tokens")
     for parser in compile, parse:
         parser.add_argument("--format", required=parser is parse, help=_FORMAT_HELP)
         parser.add_argument(
@@ -175,20 +178,31 @@ def _generate(options: argparse.Namespace) -> None:
     if options.max_tokens < 1 or not options.temperature >= 0:
         raise ConstrainedError("--max-tokens must be 1 or more, and --temperature 0 or more")
     try:
-        from .generation import load_model, stream_reply
+        from .generation.loading import load_draft_model, load_model
+        from .generation.reply import generate
     except ImportError as error:
         raise ConstrainedError(f"generate needs {error.name}: install the 'transformers' extra") from None
-    messages = [{"role": "user", "content": options.prompt}]
+    model, tokenizer = load_model(options.model)
+    request |= {name: getattr(options, name) for name in ("format", "max_tokens", "temperature", "seed")}
+    if options.no_grammar_drafts:
+        request["grammar_drafts"] = 0
+    if options.draft_model:
+        request["draft_model"] = load_draft_model(options.draft_model, tokenizer)
+    reply = generate(model, tokenizer, [{"role": "user", "content": options.prompt}], **request)
     emit = _print_delta if options.stream else _Display()
-    limits = {"max_tokens": options.max_tokens, "temperature": options.temperature}
-    model, tokenizer, compiler = load_model(options.model, options.format)
-    parser = stream_reply(model, tokenizer, compiler, messages, emit, **request, **limits)
+    for delta in reply:
+        emit(delta)
     if not options.stream:
-        print()
-    if parser.finish_reason == "length":
+        print(flush=True)
+    if reply.finish_reason == "length":
         raise ConstrainedError(
             f"the reply was cut by --max-tokens {options.max_tokens}, or by the model's context"
         )
+    print(
+        f"{len(reply.tokens)} tokens in {reply.forward_passes} forward passes; "
+        f"{reply.accepted_drafts} of {reply.drafted_tokens} draft tokens accepted",
+        file=sys.stderr,
+    )
 
 
 def _formats(options: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -136,7 +136,7 @@ class Compiler:
         # A padding token of one character is ordinary text too, and the only way to spell it.
         markers = [marker for marker in self._markers if marker and len(marker) > 1]
         unused = [marker for marker in markers if not any(marker in text for text in texts)]
-        return Masker(vocabulary.texts, self._splitter, stops, vocabulary.ids_of([*own, *never, *unused]))
+        return Masker(vocabulary, self._splitter, stops, vocabulary.ids_of([*own, *never, *unused]))
 
 
 class Grammar:
@@ -159,13 +159,16 @@ class Grammar:
         """The format's stop tokens and the tokenizer's EOS."""
         return sorted(self._table.masker.stops)
 
-    def matcher(self, stop_token_ids: Iterable[int] | None = None) -> Matcher:
+    def matcher(
+        self, stop_token_ids: Iterable[int] | None = None, prompt: str | Sequence[int] = ""
+    ) -> Matcher:
+        """`prompt`, as text or as tokens, serves only to make `propose` guess better."""
         table = self._table if stop_token_ids is None else self._table_for(stop_token_ids)
         if not table.masker.stops:
             raise TokenizerError(
                 "the tokenizer has no EOS and none of the format's stop tokens; give stop_token_ids"
             )
-        return Matcher(table)
+        return Matcher(table, prompt)
 
     def _table_for(self, stop_token_ids: Iterable[int]) -> StepTable:
         stops = frozenset(map(operator.index, stop_token_ids))

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from .compiler import Grammar
-from .tokens.kernels import mask_logits
+from .device.table import MaskTable
+from .tokens.masks import Mask
 from .tokens.matcher import Matcher
 
 
@@ -28,8 +29,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
         stops = None if stop_token_ids is None else list(stop_token_ids)
         self._starts = [grammar.matcher(stops) for grammar in grammars]
         self.stop_token_ids = sorted({token for matcher in self._starts for token in matcher.stop_token_ids})
-        self._compiler = grammars[0].compiler
-        self._bitmask = self._compiler.allocate_bitmask(0)
+        self._vocab_size = max(grammar.compiler.vocab_size for grammar in grammars)
+        self._table: MaskTable | None = None  # of its own, since `generate` may run on any thread and stream
         self._ids = np.zeros((0, 0), np.int64)  # what the last call saw
         self._prompt_size = 0
         self._rows: list[_Row] = []
@@ -38,11 +39,13 @@ class LogitsProcessor(transformers.LogitsProcessor):
         ids = input_ids.cpu().numpy().copy()
         self._rows = self._follow(ids) or self._begin(ids)
         self._ids = ids
-        if len(self._bitmask) != len(ids):
-            self._bitmask = self._compiler.allocate_bitmask(len(ids))
-        for index, row in enumerate(self._rows):
-            row.fill_bitmask(self._bitmask, index)
-        return _apply(self._bitmask, scores)
+        table = self._table
+        if table is None or table.capacity < len(ids) or table.device != scores.device:
+            self._table = table = MaskTable.for_rows(len(ids), self._vocab_size, scores.device)
+        table.upload([row.mask() for row in self._rows])
+        masked = scores.clone(memory_format=torch.contiguous_format)  # `generate` may report the originals.
+        table.apply(masked)
+        return masked
 
     def _begin(self, ids: Any) -> list[_Row]:
         copies, left = divmod(len(ids), len(self._starts))
@@ -91,22 +94,9 @@ class _Row:
         self._matcher.rollback(max(count - self._overrun, 0))
         self._overrun = max(self._overrun - count, 0)
 
-    def fill_bitmask(self, bitmask: Any, index: int) -> None:
-        if self._overrun or self._matcher.is_terminated:
-            bitmask[index] = 0
-            token = self._matcher.stop_token_ids[0]
-            bitmask.view(np.uint32)[index, token // 32] = 1 << token % 32
-        else:
-            self._matcher.fill_bitmask(bitmask, index)
-
-
-def _apply(bitmask: Any, scores: torch.Tensor) -> torch.Tensor:
-    if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
-        masked = np.empty(scores.shape, np.float32)
-        mask_logits(bitmask, scores.contiguous().numpy(), masked)
-        return torch.from_numpy(masked)
-    packed = torch.from_numpy(bitmask.view(np.uint8)).to(scores.device)
-    bits = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=scores.device)
-    allowed = (packed[:, :, None] & bits).bool().flatten(1)
-    allowed = torch.nn.functional.pad(allowed, (0, scores.shape[1] - allowed.shape[1]))  # or cuts
-    return scores.masked_fill(~allowed, -torch.inf)
+    def mask(self) -> Mask:
+        """A row that has ended still needs a token, and only a stop token can't prolong it."""
+        matcher = self._matcher
+        return (
+            matcher._table.masker.only_stops() if self._overrun or matcher.is_terminated else matcher.mask()
+        )

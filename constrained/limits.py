@@ -17,6 +17,7 @@ class Limits:
     schema_steps: int = 200_000  # subschemas visited in one schema, combinators multiplied out
     combinator_depth: int = 100  # $ref, allOf, anyOf and oneOf around one value
     format_atoms: int = 2_000  # literals and built-ins in a grammar file, rules written out
+    draft_tokens: int = 1_024  # for one pass of `generate`
 
     # Past these a keyword is relaxed.
     pattern_states: int = 5_000  # about one per character, counted repeats written out
@@ -28,6 +29,7 @@ class Limits:
     grammar_cache_bytes: int = 256 << 20  # per Compiler, and once more for parsers without one
     state_cache_bytes: int = 32 << 20  # one grammar's share of that
     vocabulary_cache_bytes: int = 256 << 20  # per Compiler: vocabulary splits and mask rows
+    mask_table_bytes: int = 64 << 20  # per MaskTable, on its device
 
 
 LIMITS = Limits()

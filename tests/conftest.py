@@ -1,10 +1,16 @@
+import os
+
 import pytest
+import torch
 from transformers import AutoTokenizer
 
 import constrained
 
 from . import vocabularies
 from .support import GRANITE
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that spin on each other's cores take twenty times as long.
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +23,11 @@ def compiler():
 @pytest.fixture(scope="session")
 def fallback_compiler():
     return constrained.Compiler(vocabularies.byte_fallback(), "qwen3")
+
+
+@pytest.fixture(params=["compiler", "fallback_compiler"])
+def any_compiler(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 """Helpers that the tests and the conformance run share."""
 
 import json
+import os
 
 import numpy as np
 
 FORMATS = ["glm47", "glm45", "qwen3", "qwen3_coder", "hunyuan_v3", "granite4", "ernie45", "ernie45_vl"]
+SEEDS = range(int(os.environ.get("SEEDS", 25)))
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 
@@ -69,6 +71,11 @@ def allowed(compiler, matcher):
     bitmask = compiler.allocate_bitmask()
     matcher.fill_bitmask(bitmask, 0)
     return np.unpackbits(bitmask.view(np.uint8), bitorder="little")[: compiler.vocab_size].astype(bool)
+
+
+def tried(compiler, matcher):
+    """What the mask should be: each token tried in turn."""
+    return np.array([matcher.validate_tokens([token]) == 1 for token in range(compiler.vocab_size)])
 
 
 def admits(grammar, tokens):

@@ -248,7 +248,7 @@ def test_an_evicted_grammar_is_freed(compiler, monkeypatch, budget):
 def test_no_request_waits_for_the_compiler(compiler):
     from constrained.tokens import kernels
 
-    for kernel in kernels.scan, kernels.set_bits, kernels._fill_row, kernels.mask_logits:
+    for kernel in kernels.scan, kernels.set_bits, kernels._fill_rows, kernels.mask_logits:
         with pytest.raises(TypeError, match="No matching definition"):
             kernel(*[None] * kernel.py_func.__code__.co_argcount)
 

@@ -1,7 +1,6 @@
 """The five promises, as seeded property tests over every format."""
 
 import json
-import os
 import sys
 import tracemalloc
 from random import Random
@@ -12,15 +11,9 @@ import pytest
 from constrained import ParseError, ReplySpec
 
 from . import replies, schemas, walks
-from .support import FORMATS, add_up, admits, allowed, bytewise, plain, same, stream, tool
+from .support import FORMATS, SEEDS, add_up, admits, allowed, bytewise, plain, same, stream, tool, tried
 
-SEEDS = range(int(os.environ.get("SEEDS", 25)))
 pytestmark = pytest.mark.parametrize("format", FORMATS)
-
-
-@pytest.fixture(params=["compiler", "fallback_compiler"])
-def any_compiler(request):
-    return request.getfixturevalue(request.param)
 
 
 def spelled(compiler, tokens):
@@ -88,7 +81,7 @@ def test_one_answer_masks_equal_brute_force(any_compiler, format):
         for matcher, tokens in walks.wander(random, grammar, write()[0], 12):
             if random.random() < 0.25:
                 mask = allowed(any_compiler, matcher)
-                wrong = [t for t, bit in enumerate(mask) if matcher.validate_tokens([t]) != bit]
+                wrong = (mask != tried(any_compiler, matcher)).nonzero()[0].tolist()
                 assert not wrong, (
                     spelled(any_compiler, tokens),
                     [any_compiler.token_bytes(t) for t in wrong],
@@ -247,8 +240,7 @@ def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, fo
         assert same(plain(stream(grammar.parser(), bytewise(text))), expected)
         for matcher, tokens in walks.wander(random, grammar, text, 10):
             if random.random() < 0.15:
-                mask = allowed(any_compiler, matcher).tolist()
-                assert mask == [matcher.validate_tokens([token]) == 1 for token in range(len(mask))]
+                assert (allowed(any_compiler, matcher) == tried(any_compiler, matcher)).all()
                 message = plain(
                     stream(grammar.parser(), [spelled(any_compiler, tokens), walks.way_out(random, matcher)])
                 )

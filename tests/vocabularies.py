@@ -105,6 +105,7 @@ def byte_fallback():
     backend = Tokenizer(
         models.BPE({token: index for index, token in enumerate(tokens)}, [], byte_fallback=True)
     )
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     backend.decoder = decoders.Sequence(
         [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     )

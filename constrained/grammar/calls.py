@@ -46,7 +46,7 @@ class Template:
             if not is_fixed:
                 self._parts += map(Template, run)
                 continue
-            terminals = [literal(part.text) if part.text else whitespace() for part in run]
+            terminals = [literal(part.text) if part.text else whitespace(0, part.usual) for part in run]
             self._parts += [stretch(*terminals)] if tree.kind == "chain" else terminals
 
     def fill(self, builtin: Callable[[Expression], Term]) -> Term:

@@ -135,7 +135,11 @@ class Envelope:
         if atom.kind == "@unclosed":
             return Unclosed(rest)
         if atom.kind in ("text", "ws", "end"):
-            return rest if atom is END else sequence(literal(atom.text) if atom.text else whitespace(), rest)
+            return (
+                rest
+                if atom is END
+                else sequence(literal(atom.text) if atom.text else whitespace(0, atom.usual), rest)
+            )
         if atom.kind == "@content" and (self._policy.answer or not self._may_speak(place)):
             return sequence(whitespace() if place.answered == before.answered else _ANSWER, rest)
         is_reasoning = atom.kind == "@reasoning"

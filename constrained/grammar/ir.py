@@ -73,6 +73,7 @@ class Words(Struct, eq=False):
     escapes: int = 0
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
+    keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
 
 
 class Chars(Struct, eq=False):
@@ -190,6 +191,7 @@ class Record:
         self._built: dict[int, Term] = {}
         self._names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
         self.keys = words(self._names, any_key.escapes, any_key.follow)
+        self.keys.keys_of = shape
         self.undeclared = any_key if shape.extra.shapes else None
         self.required = self.banned = 0  # a bit for each key; a banned one can hold no value
         for index, name in enumerate(self._names):

@@ -12,6 +12,7 @@ from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput
 
 from ..errors import GrammarError
 from ..limits import LIMITS
+from .text import WHITESPACE
 
 _SYNTAX = r"""
 start: (directive | rule)*
@@ -60,6 +61,7 @@ class Expression:
     text: str = ""
     line_start: bool = False
     options: frozenset[str] = frozenset()
+    usual: str = ""  # of whitespace
 
     def walk(self) -> Iterator[Expression]:
         yield self
@@ -176,6 +178,11 @@ class Source:
 
     def _builtin(self, head: Token, arguments: list[Any], trail: tuple[str, ...]) -> Expression:
         name = head.removesuffix("(")
+        if name == "@ws":
+            usual = self._text(arguments[0]).text if [tree.data for tree in arguments] == ["text"] else ""
+            if not usual or usual.strip(WHITESPACE) or len(usual) > LIMITS.whitespace:
+                raise self._error(head, r'@ws takes the whitespace that is usual there, as in @ws("\n")')
+            return Expression("ws", self._place(head), usual=usual)
         takes = _BUILTINS.get(name)
         if takes is None:
             raise self._error(head, f"no built-in named {name!r}{hint(name, _BUILTINS)}")

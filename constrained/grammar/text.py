@@ -29,6 +29,9 @@ class Blank:
 
     description = "whitespace"
 
+    def __init__(self, usual: str) -> None:
+        self.usual = usual  # what a model mostly writes here; only drafts depend on it
+
     def moves(self, state: int) -> list[tuple[int, int, int]]:
         return [(low, high, state - 1) for low, high in charsets.of(WHITESPACE)] if state else []
 
@@ -36,12 +39,12 @@ class Blank:
         return 0
 
 
-BLANK = Blank()
+_blank = lru_cache(Blank)
 
 
 @lru_cache
-def whitespace(escapes: int = 0) -> Chars:
-    return Chars(BLANK, LIMITS.whitespace, escapes)
+def whitespace(escapes: int = 0, usual: str = "") -> Chars:
+    return Chars(_blank(usual), LIMITS.whitespace, escapes)
 
 
 class Where(Enum):

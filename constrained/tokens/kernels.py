@@ -6,10 +6,12 @@ of them runs.
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import numpy as np
-from numba import njit, typeof, types
+from numba import carray, njit, typeof, types  # type: ignore[attr-defined]
+from numba.extending import intrinsic
 
 DEAD = 0  # the table's row for no position
 
@@ -48,33 +50,77 @@ def set_bits(row: Any, tokens: Any) -> None:
         row[token >> 5] |= 1 << (token & 31)
 
 
-@njit(types.void(types.int32[::1], typeof(memoryview(b"")), typeof(b"")), cache=True)
-def _fill_row(row: Any, base: Any, extras: Any) -> None:
-    """Writes the whole row, which is at least as long as `base`."""
-    words = np.frombuffer(base, np.int32)
-    for index in range(len(words)):
-        row[index] = words[index]
-    row[len(words) :] = 0
-    set_bits(row, np.frombuffer(extras, np.int32))
+def _lower_pointer(_: Any, address: Any) -> Any:
+    kind = types.CPointer(types.int32)
+    return kind(types.uint64), lambda context, builder, _, given: builder.inttoptr(
+        given[0], context.get_value_type(kind)
+    )
+
+
+_pointer: Any = intrinsic(_lower_pointer)
+
+
+def code_of(row: Any) -> bytes:
+    """How `fill_rows` is told to copy an int32 array. The caller keeps the array alive."""
+    return struct.pack("<iQ", ~len(row), row.ctypes.data)
+
+
+CODE_BYTES = 12
+OPEN_CODE = struct.pack("<iQ", -1, 0)
+
+
+@njit(types.void(types.int32[:, :], typeof(b"")), cache=True)
+def _fill_rows(bitmask: Any, codes: Any) -> None:
+    """Writes a whole row for each code, and allows there the int32 tokens that follow the code.
+
+    The codes hold addresses because one call then serves a batch: a call takes longer than a row's copy.
+    The caller checks that the rows are contiguous.
+    """
+    items, width = np.frombuffer(codes, np.int32), bitmask.shape[1]
+    index = 0
+    for number in range(len(bitmask)):
+        if index == len(items):
+            break
+        row, size = carray(_pointer(bitmask[number].ctypes.data), width), ~items[index]
+        address = np.uint64(np.uint32(items[index + 1])) | np.uint64(items[index + 2]) << np.uint64(32)
+        if size > width:
+            raise ValueError("the rows are too short for the mask's vocabulary")
+        base = carray(_pointer(address), size)
+        for word in range(size):
+            row[word] = base[word]
+        if address:
+            row[size:] = 0
+        else:
+            row[:] = -1
+        index = start = index + 3
+        while index < len(items) and items[index] >= 0:
+            index += 1
+        set_bits(row, items[start:index])
 
 
 # The compiled function itself. Choosing it by the arguments' types would take as long as running it.
-fill_row = _fill_row.get_overload(_fill_row.signatures[0])
+fill_rows = _fill_rows.get_overload(_fill_rows.signatures[0])
 
 
-@njit("void(int32[:, ::1], float32[:, ::1], float32[:, ::1])", cache=True)
-def mask_logits(bitmask: Any, logits: Any, masked: Any) -> None:
-    """Copies the allowed logits into `masked`, and sets the others there to minus infinity."""
+@njit("void(int32[:, ::1], int32[:, ::1], float32[:, ::1])", cache=True)
+def mask_logits(table: Any, records: Any, logits: Any) -> None:
+    """A MaskTable's kernel for the CPU."""
     width = logits.shape[1]
-    for row in range(len(logits)):
-        source, target = logits[row], masked[row]
-        target[:] = -np.inf
-        for index in range(min(bitmask.shape[1], (width + 31) // 32)):
-            word, start = bitmask[row, index], index * 32
-            if word == -1 and start + 32 <= width:
-                for token in range(np.uint64(start), np.uint64(start + 32)):
-                    target[token] = source[token]
-            elif word:
-                for bit in range(min(32, width - start)):
-                    if word >> bit & 1:
-                        target[start + bit] = source[start + bit]
+    for row in range(len(records)):
+        if records[row, 0] < 0:
+            continue
+        target, bits, extras = logits[row], table[records[row, 0]].copy(), records[row, 1:]
+        set_bits(bits, extras[extras < 32 * len(bits)])
+        index, count = 0, min(len(bits), (width + 31) // 32)
+        while index < count:
+            word, start = bits[index], index * 32
+            index += 1
+            if word == 0:
+                while index < count and bits[index] == 0:
+                    index += 1
+                target[start : index * 32] = -np.inf
+            elif word != -1:
+                part = target[start : start + 32]
+                for bit in range(len(part)):
+                    part[bit] = part[bit] if word >> bit & 1 else -np.inf
+        target[count * 32 :] = -np.inf

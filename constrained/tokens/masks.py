@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from hashlib import blake2b
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from ..automaton.positions import Along
@@ -15,23 +16,44 @@ from ..automaton.walk import Thread, can_end
 from . import kernels
 from .rows import Rows, aligned
 from .splits import Frontier, Split, Splitter, pack
-
-# A row of bits that many masks share, and the int32 ids of the few tokens that are allowed besides.
-Mask = tuple[memoryview, bytes]
+from .vocabulary import Vocabulary
 
 _FEW = 24  # A split with more tokens than this goes into the shared row.
+
+
+class Mask(msgspec.Struct, frozen=True, eq=False, gc=False):
+    """A row of bits that many masks share, and a few tokens that are allowed besides.
+
+    With no `base` it allows everything. It refers to no grammar, so it can be kept after its request.
+    """
+
+    base: memoryview | None
+    code: bytes  # for `fill_rows`: where the base is, and then the extras
+    has_extras: bool = False
+
+    @property
+    def extras(self) -> bytes:
+        """As int32s."""
+        return self.code[kernels.CODE_BYTES :]
+
+    def plus(self, extras: bytes) -> Mask:
+        return Mask(self.base, self.code + extras, True) if extras else self
+
+
+OPEN = Mask(None, kernels.OPEN_CODE)
 
 
 class Masker:
     """A vocabulary with its stop tokens and its banned ones."""
 
     def __init__(
-        self, texts: list[bytes], splitter: Splitter, stops: frozenset[int], banned: frozenset[int]
+        self, vocabulary: Vocabulary, splitter: Splitter, stops: frozenset[int], banned: frozenset[int]
     ) -> None:
         self.stops = stops
         self.splitter = splitter
         self._rows = Rows(None, 0)  # of the bitmask that was filled last
-        self.texts = texts
+        self.vocabulary = vocabulary
+        self.texts = vocabulary.texts
         self.silent = stops | banned  # never read as their bytes
         self._silent_ids = array("i", sorted(self.silent)).tobytes()
         self._audible = ~pack(np.frombuffer(self._silent_ids, np.int32), splitter.words)
@@ -43,8 +65,8 @@ class Masker:
             self._rows = rows = Rows(bitmask, self.splitter.words)
         return rows
 
-    def mask(self, threads: Sequence[Thread]) -> tuple[memoryview, bytes, bytes]:
-        """The base, the extras, and for a dense mask the table of the tokens that change nothing."""
+    def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
+        """The mask, and for a dense one the table of the tokens that change nothing."""
         derived = self.splitter.derived
         splits: list[Split] = []
         words: list[bytes] = []
@@ -52,14 +74,19 @@ class Masker:
         is_complete = can_end(threads)
         if not splits or splits[0].bits is None:
             key = (self, is_complete, *splits)
-            base, extras = derived.get(key) or self._combine(key, splits, is_complete, b"")
-            return base, b"".join([extras, *words]) if words else extras, b""
+            mask = derived.get(key) or self._combine(key, splits, is_complete, b"")
+            return mask.plus(b"".join(words)) if words else mask, b""
         # A dense mask is met at step after step, so it gets all its tokens into a row of its own.
         key = (self, is_complete, *splits, listed := b"".join(words))
-        base, extras = derived.get(key) or self._combine(key, splits, is_complete, listed)
+        mask = derived.get(key) or self._combine(key, splits, is_complete, listed)
         if splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) not in (Along, Spelled):
-            return base, extras, b""
-        return base, extras, derived.get((self, splits[0])) or self._stays(splits[0])
+            return mask, b""
+        return mask, derived.get((self, splits[0])) or self._stays(splits[0])
+
+    def only_stops(self) -> Mask:
+        key = (self, True)
+        mask: Mask = self.splitter.derived.get(key) or self._combine(key, [], True, b"")
+        return mask
 
     def _visit(
         self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], words: list[bytes]
@@ -87,7 +114,7 @@ class Masker:
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
         folded, extras = (extras, b"") if is_dense else (b"", extras)
         row_key = (self, folded, *many)
-        if (base := derived.get(row_key)) is None:
+        if (shared := derived.get(row_key)) is None:
             row = aligned(1, self.splitter.words)[0]
             for split in many:
                 kernels.set_bits(row, split.ids)
@@ -97,9 +124,10 @@ class Masker:
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
             bits = row.view(np.uint8).data.toreadonly()
             digest = blake2b(bits).digest()  # Many places allow the same whitespace.
-            derived[row_key] = base = derived.setdefault(digest, bits)
-            self.splitter.charge(300 + len(bits) * (base is bits))
-        derived[key] = mask = (base, extras)
+            derived[row_key] = shared = derived.setdefault(digest, Mask(bits, kernels.code_of(row)))
+            self.splitter.charge(300 + len(bits) * (shared.base is bits))
+        mask: Mask = shared.plus(extras)
+        derived[key] = mask
         self.splitter.charge(300 + len(extras))
         return mask
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .kernels import fill_row
+from ..drafts.prompt import Prompt
+from .kernels import fill_rows
+from .masks import Mask
+from .propose import propose, read_prompt
 from .steps import Step, StepTable
 
 _ALL = slice(None)
 
 
 class Matcher:
-    """Steps are immutable, so the history is a chain of them, and a fork copies nothing.
+    """Steps are immutable, so the history is a chain of them, which forks share.
 
-    A link of the chain is an earlier step, how many tokens left that step as it was, and the link before.
+    A link of the chain is an earlier step, the index of the token that left it, and the link before.
     """
 
     __slots__ = (
@@ -23,18 +26,20 @@ class Matcher:
         "_bitmask",
         "_history",
         "_memory",
-        "_repeats",
+        "_prompt",
         "_row",
         "_step",
         "_table",
+        "_tokens",
     )
 
     _step: Step
-    _repeats: int
+    _tokens: list[int]
     _history: Any
 
-    def __init__(self, table: StepTable) -> None:
+    def __init__(self, table: StepTable, prompt: str | Sequence[int] | Prompt) -> None:
         self._table = table
+        self._prompt = prompt
         self._bitmask: Any = ()  # the one filled last, with views of the row
         self._row = -1
         self._array: Any = None
@@ -56,61 +61,70 @@ class Matcher:
             self._array, self._memory = self._table.masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
         step, memory = self._step, self._memory
-        base = step.base
-        if base is None:
-            base = self._table.find_mask(step)
-        if step.extras or memory is None:
-            fill_row(self._array, base, step.extras)
+        mask = step.mask
+        if mask is None:
+            mask = self._table.find_mask(step)
+        if mask.has_extras or memory is None:
+            fill_rows(self._array, mask.code)
         else:
-            memory[_ALL] = base  # Half the time of a call into numba.
+            memory[_ALL] = mask.base  # Half the time of a call into numba.
+
+    def mask(self) -> Mask:
+        """What `fill_bitmask` would write, for a MaskTable."""
+        return self._step.mask or self._table.find_mask(self._step)
 
     def accept_token(self, token_id: int) -> bool:
         """Moves past the token. If it isn't allowed, returns False and changes nothing."""
         step = self._step
         try:
             if step.stays and token_id >= 0 and step.stays[token_id]:
-                self._repeats += 1
+                self._tokens.append(token_id)
                 return True
         except IndexError:
             return False
         target = step.target if token_id == step.token else step.edges and step.edges.get(token_id)
         if not target and not (target := self._table.advance(step, operator.index(token_id))):
             return False
-        self._history = (step, self._repeats, self._history)
+        self._history = (step, len(self._tokens), self._history)
+        self._tokens.append(token_id)
         self._step = target
-        self._repeats = 0
         return True
 
     def validate_tokens(self, draft: Iterable[int]) -> int:
         """How many tokens at the start of `draft` are allowed. Changes nothing."""
-        accept, count = self.fork().accept_token, 0
-        for token_id in draft:
-            if not accept(token_id):
-                break
-            count += 1
-        return count
+        step, size, history = self._step, len(self._tokens), self._history
+        try:
+            all(map(self.accept_token, draft))
+            return len(self._tokens) - size
+        finally:
+            self._step, self._history = step, history
+            del self._tokens[size:]
+
+    def propose(self, count: int) -> list[int]:
+        """Up to `count` allowed tokens that are likely to come next. Changes nothing."""
+        if not isinstance(self._prompt, Prompt):
+            self._prompt = read_prompt(self._table.masker, self._prompt)
+        draft = propose(self._table.masker, self._step, self._tokens, self._history, self._prompt, count)
+        return draft[
+            : self.validate_tokens(draft)
+        ]  # A guess follows one reading, and may hold a banned token.
 
     def rollback(self, count: int = 1) -> None:
         """Takes back the last `count` tokens."""
-        if count < 0:
-            raise ValueError(f"can't roll back {count} tokens")
-        step, repeats, history, left = self._step, self._repeats, self._history, count
-        while left > repeats:
-            if history is None:
-                raise ValueError(
-                    f"can't roll back {count} tokens: only {count - left + repeats} were accepted"
-                )
-            left -= repeats + 1
-            step, repeats, history = history
-        self._step, self._repeats, self._history = step, repeats - left, history
+        kept = len(self._tokens) - count
+        if count < 0 or kept < 0:
+            raise ValueError(f"can't roll back {count} tokens: only {len(self._tokens)} were accepted")
+        del self._tokens[kept:]
+        while self._history and self._history[1] >= kept:
+            self._step, _, self._history = self._history
 
     def fork(self) -> Matcher:
         """An independent matcher at the same place, with the same history."""
-        other = Matcher(self._table)
-        other._step, other._repeats, other._history = self._step, self._repeats, self._history
+        other = Matcher(self._table, self._prompt)
+        other._step, other._tokens, other._history = self._step, self._tokens.copy(), self._history
         return other
 
     def reset(self) -> None:
         self._step = self._table.start()
-        self._repeats = 0
+        self._tokens = []
         self._history = None

@@ -14,8 +14,18 @@ def aligned(rows: int, words: int) -> Any:
     return spare[start : start + rows * words].reshape(rows, words)
 
 
+def as_array(bitmask: Any) -> Any:
+    """The same memory, in two dimensions. The kernels trust what is checked here."""
+    array = bitmask.numpy() if getattr(bitmask, "is_cpu", False) else bitmask
+    if not (isinstance(array, np.ndarray) and array.dtype == np.int32 and array.ndim in (1, 2)):
+        raise TypeError("the bitmask must be an int32 numpy array or CPU tensor, of one or two dimensions")
+    if array.size and not (array.strides[-1] == 4 and array.flags.writeable):
+        raise TypeError("each row of the bitmask must be contiguous and writable")
+    return array if array.ndim == 2 else array[None]
+
+
 class Rows(dict[int, tuple[Any, Any]]):
-    """For each row: its array, and its memory if a mask's bytes fill that exactly."""
+    """For each row: an array of it alone, and its memory if a mask's bytes fill that exactly."""
 
     __slots__ = ("_words", "bitmask")
 
@@ -24,16 +34,9 @@ class Rows(dict[int, tuple[Any, Any]]):
         self._words = words
 
     def __missing__(self, index: int) -> tuple[Any, Any]:
-        array = self.bitmask.numpy() if getattr(self.bitmask, "is_cpu", False) else self.bitmask
-        if not (isinstance(array, np.ndarray) and array.dtype == np.int32 and array.ndim in (1, 2)):
-            raise TypeError(
-                "the bitmask must be an int32 numpy array or CPU tensor, of one or two dimensions"
-            )
-        array = np.atleast_2d(array)
+        array = as_array(self.bitmask)
         if not 0 <= index < len(array) or array.shape[1] < self._words:
             raise ValueError(f"a bitmask of shape {array.shape} has no row {index} of {self._words} words")
         row = array[int(index)]
-        if not (row.flags.c_contiguous and row.flags.writeable):
-            raise TypeError("each row of the bitmask must be contiguous and writable")
-        self[int(index)] = views = (row, row.view(np.uint8).data if len(row) == self._words else None)
+        self[int(index)] = views = (row[None], row.view(np.uint8).data if len(row) == self._words else None)
         return views

@@ -17,7 +17,7 @@ from ..automaton.machine import Machine
 from ..automaton.positions import Counted, Word
 from ..automaton.walk import Thread, can_end, walk
 from ..limits import LIMITS
-from .masks import Masker
+from .masks import Mask, Masker
 
 _LINKING = threading.Lock()
 _EDGE_BYTES = 400  # with the step that it leads to, on average
@@ -30,8 +30,7 @@ class Step(msgspec.Struct, eq=False, gc=False):
     position: Any
     state: Any
     several: Sequence[Thread] | None = None
-    base: memoryview | None = None  # the mask, once it is known
-    extras: bytes = b""
+    mask: Mask | None = None  # once it is known
     token: int | None = None  # The first edge is kept inline. Most steps have no other.
     target: Step | None = None
     edges: dict[int, Step] | None = None
@@ -88,12 +87,11 @@ class StepTable:
             return Step(position, state)
         return self._steps.setdefault((position, state), Step(position, state))
 
-    def find_mask(self, step: Step) -> memoryview:
-        """Gives the step its mask, and returns the base."""
-        base, step.extras, step.stays = self.masker.mask(step.threads())
-        step.base = base  # last, since other threads take it as the sign that the rest is there
-        self._size += len(step.extras)
-        return base
+    def find_mask(self, step: Step) -> Mask:
+        mask, step.stays = self.masker.mask(step.threads())
+        step.mask = mask
+        self._size += len(mask.code)
+        return mask
 
     def advance(self, step: Step, token: int) -> Step | None:
         """The step after `token`, or None if the token isn't allowed."""

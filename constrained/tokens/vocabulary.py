@@ -8,6 +8,8 @@ from typing import Any
 
 from ..errors import TokenizerError
 
+_ANCHOR = b"\0"  # Tokenizers treat the start of a text specially. This merges with nothing.
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level vocabularies write printable bytes as themselves, and the others as U+0100 and up, in order.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -45,6 +47,30 @@ class Vocabulary:
                     "and vocab_size must cover it"
                 )
         self._ids = ids
+        self._tokenizer = tokenizer
+
+    def encode(self, before: bytes, data: bytes) -> list[int]:
+        """The tokenizer's own spelling of `data`, as it is after `before` if a token starts there.
+
+        It stops short of anything that the tokenizer would change, and of half a character.
+        """
+        text = (_ANCHOR + before + data).decode(errors="ignore")
+        if backend := getattr(self._tokenizer, "backend_tokenizer", None):
+            # The wrapper's `encode` would reset the padding, under other threads that are using it.
+            ids = backend.encode(text, add_special_tokens=False).ids
+        else:
+            ids = self._tokenizer.encode(text, add_special_tokens=False)
+        pieces = [self.texts[token] if token < self.size else b"\xff" for token in ids]
+        # This passes over left padding, a prefix space, and the half of a character that `before` may start with.
+        before = before.lstrip(_CONTINUATIONS)
+        offset, tokens = -b"".join(pieces).find(_ANCHOR) - 1 - len(before), list[int]()
+        for token, piece in zip(ids, pieces, strict=True):
+            if offset >= 0:
+                if (offset and not tokens) or not (piece and data.startswith(piece, offset)):
+                    break
+                tokens.append(token)
+            offset += len(piece)
+        return self.encode(b"", data) if before and not tokens else tokens
 
     def ids_of(self, tokens: Iterable[str | None]) -> frozenset[int]:
         """The ids of those of `tokens` that are in the vocabulary."""

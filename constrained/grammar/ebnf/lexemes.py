@@ -11,7 +11,7 @@ from ...schema import charsets
 from ...schema.charsets import SHORT_ESCAPES, UNESCAPED, Ranges
 from ..ir import Chars, Words
 from ..numbers import Numbers
-from ..text import BLANK, LINE_START, WHITESPACE, RawString
+from ..text import LINE_START, WHITESPACE, Blank, RawString
 from . import ranges
 from .notation import Expression, Rules, chain, characters, either, repeat, text
 
@@ -37,9 +37,9 @@ class Lexemes:
         """A text of `chars` that isn't in `but`, and then what comes `after` its label."""
         language, state, escapes = chars.language, chars.state, chars.escapes
         excluded = frozenset(word.decode() for word in but.texts) if but else frozenset()
-        if language is BLANK:
+        if isinstance(language, Blank):
             blank = partial(repeat, self._character(charsets.of(WHITESPACE), escapes), 0, state)
-            return chain(self._rules.name((BLANK, state, escapes), "ws", blank), after(0))
+            return chain(self._rules.name((Blank, state, escapes), "ws", blank), after(0))
         if isinstance(language, Numbers) and state == language.start:
             hint = "integer" if language.shape.integer else "number"
             return chain(self._rules.name(language, hint, partial(ranges.number, language.shape)), after(0))

@@ -1,0 +1,1 @@
+"""Masks applied to logits where they lie. Needs torch."""

@@ -1,0 +1,199 @@
+"""Writes a reply on, along one reading of the automaton: what is forced, and at each choice a guess."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..automaton.positions import Along, Counted, Unlisted, Word, start
+from ..automaton.spelling import BACKSLASH, Partial, Spelled
+from ..automaton.states import STOP, Entry
+from ..automaton.walk import Thread, ahead, walk
+from ..grammar.ir import Mark, Words
+from ..grammar.numbers import Numbers
+from ..grammar.text import Blank, FreeText, RawString
+from ..limits import LIMITS
+from .clues import SHORT, Clues
+from .prompt import spell
+
+_RANKS = {FreeText: 1, Blank: 2, RawString: 3}  # of the readings that go on beside others; lower is likelier
+
+
+def guess(ways: Sequence[Entry], begun: bytes, clues: Clues, size: int) -> None:
+    """Adds about `size` bytes to the clues' reply, or fewer if it ends or the next can't be told.
+
+    `begun` is the end of the value or the prose that the reply is in.
+    """
+    goal = len(clues.reply) + size
+    position, rest, _ = _choose(ways, clues, begun)
+    while position is not STOP and len(clues.reply) < goal:
+        label = _write(position, begun, clues, goal)
+        if label is None or rest.hosts:  # There is no telling where reasoning ends.
+            return
+        position, rest, _ = _choose(rest.after(label).entries(), clues, begun)
+        begun = b""
+
+
+def begun_text(past: Iterable[tuple[Sequence[Thread] | None, bytes]]) -> bytes:
+    """The end of the value or the prose that a reply is in.
+
+    `past` has its tokens, newest first, each with the threads before it, or None if it left them as they were.
+    """
+    begun = b""
+    for threads, text in past:
+        for cut in range(len(text) - 1, -1, -1) if threads else ():
+            if not is_in_text(walk(threads, text[:cut])[0] if threads else ()):
+                return text[cut + 1 :] + begun
+        begun = text + begun
+        if len(begun) > SHORT:
+            break
+    return begun
+
+
+def is_in_text(threads: Sequence[Thread]) -> bool:
+    """Whether the next byte could belong to a string, a number or prose."""
+    for position, rest, _ in ahead(threads):
+        for inner in [place[1] for place in position.places] if type(position) is Along else [position]:
+            if not (rest.shadow or isinstance(_language(inner), Blank | None)):
+                return True
+    return False
+
+
+def _spelled(position: Any) -> Any:
+    """The position between characters that stands for this one, if it is in a language."""
+    while type(position) in (Counted, Unlisted, Partial):
+        position = position.targets()[0] if type(position) is Partial else position.inner
+    return position
+
+
+def _language(position: Any) -> Any:
+    return getattr(_spelled(position), "language", None)
+
+
+def _closer(language: Any) -> bytes:
+    return language.text.closer.encode() if isinstance(language, RawString) else b""
+
+
+def likeliest(threads: Sequence[Thread], begun: bytes) -> list[Entry]:
+    """A marker that is under way beats the text around it. But in a long text its first character says little."""
+    closers = (_closer(_language(position)) for position, _, _ in threads)
+    is_long = len(begun) > SHORT and not any(closer and closer in begun for closer in closers)
+
+    def rank(position: Any) -> int:
+        index, first = position.places[0] if type(position) is Along else (0, position)
+        if is_long and index == 0 and type(first) is Word and first.words.shared and first.depth < 2:
+            return 4
+        return _RANKS.get(type(_language(position)), 0)
+
+    ranked = [(rank(position), position, rest) for position, rest, _ in threads if not rest.shadow]
+    best = min(entry[0] for entry in ranked)
+    return [(position, rest, b"") for value, position, rest in ranked if value == best]
+
+
+def _write(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
+    """Finishes a lexeme and gives its label, or writes what it can and gives None."""
+    if type(position) is Word:
+        index = _word(position, clues)[0]
+        clues.reply += spell(position.words.texts[index][position.depth :], position.words.escapes)
+        return index
+    if type(position) is Along:
+        index, inner = position.places[0]
+        for part in position.parts[index:]:
+            if _write(inner or start(part), begun, clues, goal) is None:
+                return None
+            inner, begun = None, b""
+        return 0
+    if type(position) is Spelled and isinstance(position.language, Blank):
+        if position.state == LIMITS.whitespace:
+            clues.reply += spell(clues.space(position.language.usual.encode()), position.escapes)
+        return 0
+    return _write_text(position, begun, clues, goal)
+
+
+def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
+    reply, language = clues.reply, _language(position)
+    position, forced = _forced(position, goal - len(reply))
+    reply += forced
+    begun += forced
+    if isinstance(language, Blank | None):  # in the middle of an escape
+        return None
+    if isinstance(language, Numbers):
+        text, ends = clues.number(begun.lstrip()), True
+    elif isinstance(language, FreeText):
+        text, ends = clues.passage(begun, 0), not begun.strip()
+    else:
+        text, ends = clues.string(begun.removeprefix(b"\n"), _spelled(position).escapes)
+        if (closer := _closer(language)) and closer in text:
+            text, ends = text.partition(closer)[0], True
+    for byte in text:
+        if len(reply) > goal:
+            return None
+        if not (target := position.step(byte)):
+            ends = True
+            break
+        position = target
+        reply.append(byte)
+    position, forced = _forced(position, goal - len(reply) if ends else 0)
+    reply += forced
+    return position.label if ends else None
+
+
+def _forced(position: Any, most: int) -> tuple[Any, bytes]:
+    """The bytes that must come, escapes aside, as at the start of `^ID-\\d+`."""
+    text = bytearray()
+    while position.label is None and len(text) < most:
+        ways = [byte for byte in position.edges() if byte != BACKSLASH]
+        if len(ways) != 1:
+            break
+        position = position.step(ways[0])
+        text.append(ways[0])
+    return position, bytes(text)
+
+
+def _word(position: Word, clues: Clues) -> tuple[int, bool]:
+    """The index of the likeliest word, and whether it is likely to come at all."""
+    words = position.words
+    if position.low + 1 == position.high and words.keys_of is None:
+        return position.low, True
+    left = {words.texts[index]: index for index in position.indexes()}
+    if words.keys_of:
+        key, is_likely = clues.key(words.keys_of, set(left))
+        return left[key], is_likely
+    return left[clues.word(list(left)[:: -1 if words.shared else 1])], True
+
+
+def _choose(entries: Sequence[Entry], clues: Clues, begun: bytes) -> Entry:
+    real = [entry for entry in entries if not entry[1].shadow]
+    if len(real) == 1:
+        return real[0]
+    # A call is expected if none has come, or if the model has put a blank line after one.
+    is_call_due = bool(begun) or not any(
+        _first_literal(position) in clues.reply for position, _, marks in real if Mark.CALL in marks
+    )
+
+    def odds(entry: Entry) -> int:
+        position, rest, marks = entry
+        if position is STOP:
+            return -1
+        if Mark.CONTENT in marks:  # It is guessed to be empty, and a call can follow it.
+            return 2
+        if Mark.CALL in marks:
+            return 2 if is_call_due else -2
+        if Mark.RAW in marks:  # and not the empty value
+            return 1
+        for after, _, later in rest.entries() if rest.branches is None else ():
+            if Mark.REASONING in later:  # If it is right it gains one token, and a call gains many.
+                return -1
+            if type(after) is Word and after.words.keys_of:
+                return 2 if _word(after, clues)[1] else -2
+        first = _first_literal(position)
+        if first == b",":
+            return 2 if clues.has_more_items() else -2
+        return 2 if first == b"\n" else 0  # A value's frame is optional, and usual.
+
+    return max(real, key=odds)
+
+
+def _first_literal(position: Any) -> bytes:
+    parts = position.parts if type(position) is Along else [getattr(position, "words", None)]
+    return next((part.texts[0] for part in parts if isinstance(part, Words)), b"")

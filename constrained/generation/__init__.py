@@ -1,0 +1,1 @@
+"""A speculative decoding loop for transformers models."""
