@@ -1,12 +1,14 @@
 """The engines under test, each driven the fastest way that it offers, on one thread.
 
 `prepare` is not timed. The peers get their grammar text from it for free; we get only the tools.
-`run` compiles, and then fills a mask and accepts a token for each step. It says whether all were accepted.
+`start` compiles them and gives a matcher. `run` does that, and then fills a mask and accepts a token for
+each step. It says whether all were accepted.
 """
 
 from __future__ import annotations
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -51,8 +53,11 @@ class Ours:
     def prepare(self, tools: Tools) -> Any:
         return json.loads(json.dumps(tools))  # as a server would have them: new objects for each request
 
+    def start(self, prepared: Any) -> Any:
+        return self._compiler.compile_tools(prepared).matcher()
+
     def run(self, prepared: Any, tokens: list[int]) -> bool:
-        matcher = self._compiler.compile_tools(prepared).matcher()
+        matcher = self.start(prepared)
         return _decode(matcher.fill_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
 
 
@@ -65,6 +70,7 @@ class XGrammar:
         self._compiler = xgrammar.GrammarCompiler(info, max_threads=1, enable_dynamic_compilation=dynamic)
         self._bitmask = xgrammar.allocate_token_bitmask(1, info.vocab_size)
         self._token_markers = token_markers
+        self.stop = tokenizer.eos_token_id
 
     def prepare(self, tools: Tools) -> Any:
         tag = xgrammar.get_model_structural_tag(
@@ -76,22 +82,26 @@ class XGrammar:
         )
         return tag.model_dump_json()
 
+    def start(self, prepared: Any) -> Any:
+        return xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(prepared))
+
     def run(self, prepared: Any, tokens: list[int]) -> bool:
-        matcher = xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(prepared))
+        matcher = self.start(prepared)
         return _decode(matcher.fill_next_token_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
 
 
 class LLGuidance:
-    """It has no cache of its own, so it is given one: a repeat resets the first request's matcher."""
+    """It has no cache of its own, so it is given one: a repeat resets a finished request's matcher."""
 
     def __init__(self, tokenizer: Any, flexible: bool) -> None:
         self.name = "llguidance" + ", fixed whitespace" * (not flexible)
         self._tokenizer = llguidance.hf.from_tokenizer(tokenizer)
         self._markers = tokenizer.convert_tokens_to_ids(["<tool_call>", "</tool_call>"])
+        self.stop = tokenizer.eos_token_id
         self._options = {"whitespace_flexible": flexible}
         self._options |= {} if flexible else {"item_separator": ", ", "key_separator": ": "}  # type: ignore[dict-item]
         self._bitmask = xgrammar.allocate_token_bitmask(1, self._tokenizer.vocab_size).numpy()  # aligned
-        self._matchers: dict[str, llguidance.LLMatcher] = {}
+        self._matchers: dict[str, list[llguidance.LLMatcher]] = defaultdict(list)
 
     def prepare(self, tools: Tools) -> Any:
         opener, closer = self._markers
@@ -110,12 +120,19 @@ class LLGuidance:
             rules.append(f"call_{index}: {name} %json {json.dumps(schema)}")
         return llguidance.LLMatcher.grammar_from_lark("\n".join(rules))
 
-    def run(self, prepared: Any, tokens: list[int]) -> bool:
-        matcher = self._matchers.get(prepared)
+    def start(self, prepared: Any) -> Any:
+        used = self._matchers[prepared]
+        matcher = next((matcher for matcher in used if matcher.is_stopped()), None)
         if matcher is None:
-            self._matchers[prepared] = matcher = llguidance.LLMatcher(self._tokenizer, prepared, log_level=0)
-        else:
-            matcher.reset()
+            new = (
+                used[0].deep_copy() if used else llguidance.LLMatcher(self._tokenizer, prepared, log_level=0)
+            )
+            used.append(matcher := new)
+        matcher.reset()
+        return matcher
+
+    def run(self, prepared: Any, tokens: list[int]) -> bool:
+        matcher = self.start(prepared)
         target = (self._bitmask.ctypes.data, self._bitmask.nbytes)
         return _decode(matcher.unsafe_compute_mask_ptr, target, matcher.consume_token, tokens)
 

@@ -5,20 +5,18 @@ python -m benchmarks.masks BFCL_FILE
 
 from __future__ import annotations
 
-import argparse
 import gc
 import statistics
 import time
 from collections import defaultdict
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
 from .engines import Engine, all_engines
-from .workloads import MODEL, Job, agent_jobs, read_bfcl, small_jobs
+from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 
 _BLOCK = 16  # New tool sets are run this many at a time, and then repeated.
 
@@ -57,27 +55,11 @@ def report(times: dict[str, list[float]], title: str, target: float) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "bfcl", type=Path, help="BFCL requests as gzipped JSON lines: tools, and reference calls"
-    )
-    parser.add_argument("--requests", type=int, default=400, help="the most for one workload")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    options = arguments(__doc__, 400).parse_args()
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     requests = read_bfcl(options.bfcl, options.seed)
     small = list(islice(small_jobs(requests, tokenizer), options.requests))
-    # Each engine's tools must be new to it, and ours are cached per process, so the two workloads share none.
-    renamed = [
-        {
-            "tools": [
-                {**t, "function": {**t["function"], "name": f"app_{t['function']['name']}"}}
-                for t in r["tools"]
-            ]
-        }
-        for r in requests
-    ]
-    agent = list(islice(agent_jobs(renamed, tokenizer, options.seed), options.requests))
+    agent = list(islice(agent_jobs(requests, tokenizer, options.seed), options.requests))
     for title, jobs, targets in ("a few tools", small, (2, 4)), ("agent", agent, (3, 8)):
         engines = all_engines(tokenizer)
         gc.collect()  # what start-up left. The collector stays on, and is timed with whoever sets it off.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import gzip
 import json
 import random
@@ -22,6 +23,14 @@ class Job:
 
     tools: Tools
     replies: tuple[list[int], list[int]]
+
+
+def arguments(description: str | None, requests: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("bfcl", type=Path, help="BFCL requests as gzipped JSON lines")
+    parser.add_argument("--requests", type=int, default=requests, help="the most for one workload")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
 
 
 def read_bfcl(path: Path, seed: int) -> list[dict[str, Any]]:
@@ -65,7 +74,9 @@ def small_jobs(requests: list[dict[str, Any]], tokenizer: Any) -> Iterator[Job]:
 def agent_jobs(requests: list[dict[str, Any]], tokenizer: Any, seed: int, size: int = 64) -> Iterator[Job]:
     """Sets of tools that share none. A reply is prose and then a call that writes code, and never comes twice."""
     generator = random.Random(seed)
-    pool = list({t["function"]["name"]: t for request in requests for t in request["tools"]}.values())
+    # Each engine's tools must be new to it, and ours are cached per process, so these are not the small jobs'.
+    named = {t["function"]["name"]: t for request in requests for t in request["tools"]}
+    pool = [{**t, "function": {**t["function"], "name": f"app_{name}"}} for name, t in named.items()]
     prose = "\n".join(topics.values())
     sources = sorted(p for p in Path(sysconfig.get_path("stdlib")).glob("*.py") if p.stat().st_size > 20_000)
 
