@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0
 MODEL ?= ibm-granite/granite-4.0-350m
 
-.PHONY: demo test lint conformance bench
+.PHONY: demo test lint conformance bench bench-gpu
 
 demo: .venv/ready
 	$(BIN)/constrained generate --model $(MODEL) --tools examples/tools.json \
@@ -23,7 +23,12 @@ conformance: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.masks $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(BIN)/python -m benchmarks.drafts $(BFCL)
+	$(BIN)/python -m benchmarks.generate $(BFCL)
 	$(BIN)/python -m benchmarks.interfaces
+
+bench-gpu: .venv/ready
+	$(BIN)/python -m benchmarks.device
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

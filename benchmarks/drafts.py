@@ -1,4 +1,4 @@
-"""CPU to verify drafts, beside xgrammar and llguidance: 64 chains of 4 tokens, and a tree of 32 nodes.
+"""CPU to verify drafts, beside xgrammar and llguidance: 64 chains of 4 tokens, and trees of 32 nodes.
 
 python -m benchmarks.drafts BFCL_FILE
 """
@@ -24,7 +24,11 @@ from .speculation import Round, rounds
 from .verifiers import Verifier, all_verifiers
 from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 
-_SHAPES = {"64 chains of 4": (64, 4), "a tree of 32 nodes": (1, 31)}  # A tree's root is a node too.
+_SHAPES = {
+    "64 chains of 4": (64, 4),
+    "16 trees of 32 nodes": (16, 31),
+    "a tree of 32 nodes": (1, 31),
+}  # A tree's root is a node too.
 
 
 def measure(verifiers: list[Verifier], steps: Iterable[Round], slots: int) -> dict[str, tuple[float, float]]:
@@ -81,7 +85,7 @@ def _run(workload: str, shape: str, options: Any) -> None:
     slots, size = _SHAPES[shape]
     jobs = _jobs(workload, slots, options, tokenizer)
     bitmask = xgrammar.allocate_token_bitmask(slots * (size + 1), len(tokenizer))
-    verifiers = all_verifiers(tokenizer, bitmask, chains=slots > 1)
+    verifiers = all_verifiers(tokenizer, bitmask, chains=size == 4)
     for use, title in enumerate(("new", "repeat")):
         steps = list(rounds(jobs, use, slots, size, options.seed))
         gc.collect()

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -114,10 +115,17 @@ def test_windows_line_endings_never_end_up_in_a_value(run):
     assert "Windows line endings" in message
 
 
-def test_generate_streams_a_real_call(run):
-    status, output, _ = run(
-        f"generate --model {GRANITE} --tools tools.json --stream", "What is the weather in Oslo?"
+@pytest.mark.parametrize(
+    ("options", "most_passes"),
+    [("", 3), (f"--no-grammar-drafts --draft-model {GRANITE} --temperature 0.3 --seed 1", 6)],
+    ids=["grammar drafts", "a draft model"],
+)
+def test_generate_streams_a_real_call(run, options, most_passes):
+    status, output, counts = run(
+        f"generate --model {GRANITE} --tools tools.json --stream {options}", "What is the weather in Oslo?"
     )
+    tokens, passes, accepted, _ = map(int, re.findall(r"\d+", counts.splitlines()[-1]))
+    assert passes <= most_passes and tokens - accepted in (passes, passes - 1)
     deltas = list(map(json.loads, output.splitlines()))
     assert (status, plain(add_up(deltas))["tool_calls"]) == (
         0,

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import constrained
 from constrained.schema.keywords import KEYWORDS, Handling
 
@@ -23,10 +25,13 @@ def test_the_readme(capsys):
     assert capsys.readouterr().out == """{'name': 'get_weather', 'arguments': '{"city": "Oslo"}'}\n"""
 
 
-def test_the_library_page():
+@pytest.mark.parametrize(
+    ("page", "last"), [("library", "draft"), ("drafts", "table"), ("transformers", "parser")]
+)
+def test_a_page(page, last):
     names = {}
-    exec(examples("docs/library.md", "python"), names)  # It makes its own assertions.
-    assert "matcher" in names
+    exec(examples(f"docs/{page}.md", "python"), names)  # It makes its own assertions.
+    assert last in names
 
 
 def test_the_grammar_file(tmp_path):

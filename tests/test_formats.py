@@ -32,6 +32,13 @@ STORED = {
         """,
         'Hi[TOOL_CALLS] [{"name": "f", "arguments": {"a": "1", "n": 1}}]',
     ),
+    "usual whitespace": (
+        r"""
+        reply ::= @content ("<call>" @ws("\n") call ws ("\n"))?
+        call  ::= @call("(" @name @ws("\t ") @arguments ")")
+        """,
+        'Hi<call> (f{"a": "1", "n": 1})\n',
+    ),
     "channels": (
         r"""
         reply ::= ("<|c|>analysis<|m|>" @reasoning "<|end|>")? "<|c|>final<|m|>" @content ("<|end|>" call)?
@@ -89,6 +96,10 @@ _CALL = '@call("<c>" @name ":" @arguments "</c>")'
         (r'reply ::= "\x"', "unknown escape"),
         ('reply ::= "a" reply', "refers to itself"),
         ("reply ::= @content", "no @call"),
+        *[
+            (f"reply ::= @ws{given} {_CALL}", "1:11: @ws takes the whitespace")
+            for given in ("", '("x")', "(ws)", '(" ", " ")')
+        ],
         (f"reply ::= ({_CALL}?)*", "must not be able to match nothing"),
         (f"reply ::= @content @content {_CALL}", "only a quoted marker"),
         (f'reply ::= ("<a>" @content | "<a>" @reasoning) "</a>" {_CALL}', "ambiguous"),

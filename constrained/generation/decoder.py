@@ -47,8 +47,7 @@ class Decoder:
         self._table = MaskTable.for_rows(
             1 + max(grammar_drafts, model_drafts), runner.width, runner.model.device
         )
-        self._misses = 0  # passes in a row that took none of the grammar's draft
-        self._pause = 0
+        self._has_missed = False  # whether the last pass took none of the grammar's draft
 
     @torch.inference_mode()
     def step(self, room: int) -> list[int]:
@@ -68,9 +67,7 @@ class Decoder:
             if not is_kept or self.matcher.is_terminated:
                 break
         self.drafted += len(draft)
-        if guessed:
-            self._misses = 0 if len(tokens) > start + 1 else self._misses + 1
-            self._pause = self._rest()
+        self._has_missed = bool(guessed) and len(tokens) == start + 1
         runner.keep(len(tokens) - 1)
         if self._helper and draft and not guessed:
             self._helper.keep(len(tokens) - 1)
@@ -92,18 +89,11 @@ class Decoder:
         return logits
 
     def _guess(self, count: int) -> list[int]:
-        if self._pause:
-            self._pause -= 1
+        if self._has_missed and self._helper:
             return []
         draft = self.matcher.propose(count)
         is_dear = self._table.device.type == "cpu" and self.runner.passes  # Beside the prompt it is free.
         return [] if is_dear and len(draft) < min(_FEWEST_ON_CPU, count) else draft
-
-    def _rest(self) -> int:
-        """For how many passes the grammar stops guessing. It does where a miss is dear, or a model can do better."""
-        if self._helper:
-            return min(self._misses, 1)
-        return min(max(self._misses - 1, 0), 4) if self._table.device.type == "cpu" else 0
 
     def _ask_helper(self, count: int) -> list[int]:
         helper, matcher, draft = self._helper, self.matcher, list[int]()
