@@ -8,6 +8,7 @@ It downloads nothing, and runs on the GPU unless given another --device.
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -114,7 +115,15 @@ def main() -> None:
         for rows in options.rows:
             logits = torch.empty(rows, WIDTH, dtype=getattr(torch, options.dtype), device=options.device)
             counts = sorted(
-                {0, 1, *(n for n in (4, torch.get_num_threads() // 2, torch.get_num_threads()) if n <= rows)}
+                {
+                    0,
+                    1,
+                    *(
+                        n
+                        for n in (4, torch.get_num_threads() // 2, torch.get_num_threads())
+                        if n <= min(rows, os.cpu_count() or 1)
+                    ),
+                }
             )
             best, settings = min(
                 (

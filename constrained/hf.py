@@ -97,6 +97,6 @@ class _Row:
     def mask(self) -> Mask:
         """A row that has ended still needs a token, and only a stop token can't prolong it."""
         matcher = self._matcher
-        return (
-            matcher._table.masker.only_stops() if self._overrun or matcher.is_terminated else matcher.mask()
-        )
+        if self._overrun or matcher.is_terminated:
+            return matcher._table.masker.only(matcher.stop_token_ids)
+        return matcher.mask()

@@ -38,6 +38,11 @@ class Parser:
     def message(self) -> dict[str, Any]:
         return self._writer.message()
 
+    @property
+    def finished_calls(self) -> int:
+        """How many calls the message has so far. A call that is still streaming is not among them."""
+        return self._writer.finished_calls
+
     def feed(self, text: str | bytes) -> list[Delta]:
         """Reads the next piece of the reply, and gives the deltas that it makes certain."""
         if self._error or self.finish_reason:
@@ -62,7 +67,9 @@ class Parser:
             self._commit(thread[2].since(self._root), size)
         else:
             raise self._fail("the reply ends too soon", size)
-        self.finish_reason = "length" if truncated else "tool_calls" if self._writer.has_calls else "stop"
+        self.finish_reason = (
+            "length" if truncated else "tool_calls" if self._writer.finished_calls else "stop"
+        )
         return self._writer.take_deltas()
 
     def _advance(self) -> None:

@@ -101,8 +101,8 @@ class Writer:
         self.in_prefix = False
 
     @property
-    def has_calls(self) -> bool:
-        return bool(self._calls)
+    def finished_calls(self) -> int:
+        return len(self._calls)
 
     @property
     def in_call(self) -> bool:

@@ -14,6 +14,7 @@ from numba import carray, njit, typeof, types  # type: ignore[attr-defined]
 from numba.extending import intrinsic
 
 DEAD = 0  # the table's row for no position
+_BANNED = np.float32(-np.inf)
 
 
 @njit(
@@ -111,16 +112,16 @@ def mask_logits(table: Any, records: Any, logits: Any) -> None:
             continue
         target, bits, extras = logits[row], table[records[row, 0]].copy(), records[row, 1:]
         set_bits(bits, extras[extras < 32 * len(bits)])
-        index, count = 0, min(len(bits), (width + 31) // 32)
-        while index < count:
-            word, start = bits[index], index * 32
-            index += 1
+        whole = min(len(bits), width // 32)
+        tiles = target[: whole * 32].reshape(whole, 32)
+        for index in range(whole):
+            word = bits[index]
             if word == 0:
-                while index < count and bits[index] == 0:
-                    index += 1
-                target[start : index * 32] = -np.inf
+                for bit in range(32):
+                    tiles[index, bit] = _BANNED
             elif word != -1:
-                part = target[start : start + 32]
-                for bit in range(len(part)):
-                    part[bit] = part[bit] if word >> bit & 1 else -np.inf
-        target[count * 32 :] = -np.inf
+                for bit in range(32):
+                    tiles[index, bit] = tiles[index, bit] if word >> bit & 1 else _BANNED
+        for token in range(whole * 32, width):
+            if token >> 5 >= len(bits) or not bits[token >> 5] >> (token & 31) & 1:
+                target[token] = _BANNED

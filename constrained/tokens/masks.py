@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -83,10 +83,10 @@ class Masker:
             return mask, b""
         return mask, derived.get((self, splits[0])) or self._stays(splits[0])
 
-    def only_stops(self) -> Mask:
-        key = (self, True)
-        mask: Mask = self.splitter.derived.get(key) or self._combine(key, [], True, b"")
-        return mask
+    def only(self, tokens: Iterable[int]) -> Mask:
+        key = (self, False)
+        nothing: Mask = self.splitter.derived.get(key) or self._combine(key, [], False, b"")
+        return nothing.plus(array("i", tokens).tobytes())
 
     def _visit(
         self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], words: list[bytes]

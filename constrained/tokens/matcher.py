@@ -52,6 +52,11 @@ class Matcher:
         return self._step is self._table.finished
 
     @property
+    def is_reasoning(self) -> bool:
+        """Whether the reply is inside its reasoning block."""
+        return any(rest.hosts for _, rest, _ in self._step.threads())
+
+    @property
     def stop_token_ids(self) -> list[int]:
         return sorted(self._table.masker.stops)
 

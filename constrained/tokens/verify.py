@@ -47,12 +47,14 @@ class Verdict:
         fill_rows(array[row:] if row else array, b"".join([mask.code for mask in self.masks]))
 
 
-def verify_drafts(matchers: Sequence[Matcher | None], drafts: Any, parents: Any = None) -> Verdict:
+def verify_drafts(matchers: Sequence[Matcher | None], drafts: Any = None, parents: Any = None) -> Verdict:
     """`drafts` has a list of tokens for each matcher. A matcher of None is a request without a grammar.
 
     The tokens are a chain, unless `parents` gives for each the index of the earlier one that it follows,
     or -1 for none. Arrays and tensors do for lists.
     """
+    if drafts is None and parents is None:
+        return Verdict([_mask_now(matcher) for matcher in matchers], [0] * len(matchers))
     drafts = _listed(drafts)
     parents = [None] * len(drafts) if parents is None else _listed(parents)
     if not len(matchers) == len(drafts) == len(parents):
@@ -66,6 +68,12 @@ def verify_drafts(matchers: Sequence[Matcher | None], drafts: Any, parents: Any 
         above = range(-1, len(tokens) - 1) if above is None else _tree(_listed(above), len(tokens))
         masks += _free_masks(tokens, above) if matcher is None else _masks(matcher, tokens, above)
     return Verdict(masks, list(map(len, drafts)))
+
+
+def _mask_now(matcher: Matcher | None) -> Mask:
+    if matcher is None or (step := matcher._step) is matcher._table.finished:
+        return OPEN
+    return step.mask or matcher._table.find_mask(step)
 
 
 def _listed(values: Any) -> Any:
@@ -89,10 +97,7 @@ def _masks(matcher: Matcher, tokens: Sequence[int], parents: Sequence[int]) -> l
     finished, size = table.finished, len(table.masker.texts)
     masks = [_UNREACHED] * (len(tokens) + 1)
     steps: list[Any] = [None] * len(masks)  # after each token that can be followed; the root's is last, at -1
-    if root is finished:
-        masks[0] = OPEN
-    else:
-        masks[0], steps[-1] = root.mask or table.find_mask(root), root
+    masks[0], steps[-1] = _mask_now(matcher), None if root is finished else root
     for index, parent in enumerate(parents):
         step = steps[parent]
         if step is None or not 0 <= (token := tokens[index]) < size:

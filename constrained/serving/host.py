@@ -1,0 +1,68 @@
+"""A served model, as one process of its server sees it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import Any
+
+from ..compiler import Compiler, Grammar
+from ..tokens.matcher import Matcher
+from .budget import BudgetMatcher
+from .payload import Payload
+
+_TAIL = 64  # tokens at a prompt's end that can hold a reasoning block's markers
+
+
+class Host:
+    """Safe between threads."""
+
+    def __init__(self, tokenizer: Any, format: str, vocab_size: int) -> None:
+        self.compiler = compiler = Compiler(tokenizer, format, vocab_size)
+        self._format = compiler._named("auto")
+        self.reasons = bool(self._format.reasoning_opener and self._format.reasoning_closer)
+        self._closer = compiler._vocabulary.encode(b"", self._format.reasoning_closer.encode())
+
+    def compile(self, payload: Payload) -> Grammar:
+        return self.compiler.compile_tools(
+            payload.tools,
+            payload.tool_choice,
+            parallel_tool_calls=payload.parallel_tool_calls,
+            response_format=payload.response_format,
+            prefix=payload.prefix,
+        )
+
+    def budgeted(self, matcher: Matcher, budget: int | None) -> Matcher | BudgetMatcher:
+        if budget is None or budget < 0 or not self._closer:
+            return matcher
+        return BudgetMatcher(matcher, budget, self._closer)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        """Ids past the vocabulary stand for images and the like, and have none."""
+        size, token_bytes = self.compiler.vocab_size, self.compiler.token_bytes
+        return b"".join([token_bytes(token) for token in tokens if 0 <= token < size]).decode(errors="ignore")
+
+    def prefix(self, prompt: Sequence[int], prefill: Any = None) -> str:
+        """The part of the reply that a prompt holds. `prefill` is the content of a message that it continues."""
+        if not isinstance(prefill, str | None):
+            prefill = "".join(part.get("text") or "" for part in prefill if isinstance(part, dict))
+        prefill = (prefill or "").rstrip()
+        text = self.text(prompt[-_TAIL - len(prefill.encode(errors="replace")) :])
+        # A template may trim the message, or write its reasoning anew. What is left of it ends the prompt.
+        kept = sum(takewhile(bool, map(operator.eq, reversed(prefill), reversed(text.rstrip()))))
+        start = len(text.rstrip()) - kept if kept else len(text)
+        block = self._format.prefix_of(text[:start])
+        if self.reasons and block.startswith(self._format.reasoning_closer):
+            block = self._format.reasoning_opener + block  # What was reasoned makes no difference.
+        return block + text[start:]
+
+    def reasoning_tokens(self, grammar: Grammar, tokens: Iterable[int]) -> int:
+        """How many of a reply's tokens are inside its reasoning, or close it."""
+        matcher, count = grammar.matcher(), 0
+        for token in tokens if self.reasons else ():
+            is_inside = matcher.is_reasoning
+            if (count and not is_inside) or not matcher.accept_token(token):
+                break
+            count += is_inside
+        return count

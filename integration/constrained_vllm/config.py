@@ -1,0 +1,67 @@
+"""What selects the plugin, what it refuses to start with, and the served model's Host."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from constrained import ConstrainedError
+
+from . import NAME
+
+if TYPE_CHECKING:
+    from constrained.serving.host import Host
+
+FORMAT_KEY = "constrained_format"  # in --additional-config
+_FLAGS = f"--structured-outputs-config.backend {NAME} --enable-auto-tool-choice --tool-call-parser {NAME}"
+
+
+def is_selected(config: Any) -> bool:
+    """`config` is a VllmConfig, or the flags that make one."""
+    return getattr(getattr(config, "structured_outputs_config", None), "backend", None) == NAME
+
+
+def check_flags(flags: Namespace) -> None:
+    """Masks without our parser, or our parser without masks, would lose calls."""
+    if not hasattr(flags, "tool_call_parser"):  # not a server's
+        return
+    is_parser = flags.tool_call_parser == NAME
+    if (is_parser or is_selected(flags)) and not (
+        is_parser and is_selected(flags) and flags.enable_auto_tool_choice
+    ):
+        raise ConstrainedError(f"constrained needs all three of these flags: {_FLAGS}")
+
+
+def check_config(config: Any) -> None:
+    from vllm import envs
+
+    speculative = config.speculative_config
+    if not is_selected(config):
+        if speculative is not None and speculative.custom_method == NAME:
+            raise ConstrainedError(f"the speculative method {NAME!r} needs these flags too: {_FLAGS}")
+        return
+    if envs.VLLM_USE_RUST_FRONTEND:
+        raise ConstrainedError("the Rust front end would bypass constrained; unset VLLM_USE_RUST_FRONTEND")
+    if config.model_config.skip_tokenizer_init or config.model_config.is_diffusion:
+        raise ConstrainedError("constrained needs a tokenizer, and a model that writes token by token")
+    try:
+        host(config)
+    except ConstrainedError as error:
+        advice = f"to name a format or a grammar file, pass --additional-config.{FORMAT_KEY} FORMAT"
+        raise ConstrainedError(f"constrained can't serve this model: {error}; {advice}") from None
+
+
+def host(config: Any) -> Host:
+    from vllm.tokenizers import cached_tokenizer_from_config
+
+    extra = config.additional_config if isinstance(config.additional_config, dict) else {}
+    model = config.model_config
+    return _host(cached_tokenizer_from_config(model), extra.get(FORMAT_KEY, "auto"), model.get_vocab_size())
+
+
+@lru_cache(maxsize=4)
+def _host(tokenizer: Any, format: str, vocab_size: int) -> Host:
+    from constrained.serving.host import Host
+
+    return Host(tokenizer, format, vocab_size)

@@ -1,0 +1,268 @@
+"""Every name of vLLM's that the plugin wraps, and every private one that it touches.
+
+`install` wraps what it takes to be selected. The rest waits until the plugin is. A name that has
+moved stops a server that selects the plugin, and no other.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+import pkgutil
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from functools import cache, wraps
+from typing import Any, Literal, get_args
+
+from constrained import ConstrainedError
+
+from . import NAME
+from .config import check_config, check_flags, host, is_selected
+
+TESTED = "0.36.0"
+
+# Each name, with the parameters or fields that are used.
+_ARGS = "vllm.engine.arg_utils:EngineArgs"
+_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
+_RESPONSES_STREAM = (
+    "vllm.entrypoints.openai.responses.serving:OpenAIServingResponses.responses_stream_generator"
+)
+_NEEDED = {
+    f"{_ARGS}.from_cli_args": "args",
+    f"{_ARGS}.create_engine_config": "self",
+    "vllm.config:StructuredOutputsConfig": "backend",
+    "vllm.sampling_params:SamplingParams._validate_structured_outputs": "structured_outputs_config",
+    "vllm.sampling_params:StructuredOutputsParams": "_backend _backend_was_auto",
+    "vllm.v1.engine.async_llm:AsyncLLM.add_request": "params",
+    f"{_MANAGER}.__init__": "vllm_config",
+    f"{_MANAGER}.grammar_init": "request",
+    f"{_MANAGER}.grammar_bitmask": "requests structured_output_request_ids scheduled_spec_decode_tokens",
+    "vllm.v1.structured_output.request:StructuredOutputRequest": "grammar reasoning_ended",
+    "vllm.v1.worker.gpu.spec_decode.speculator_config:register_speculative_method": "name config_cls",
+    "vllm.parser.parser_manager:ParserManager.get_parser": "tool_parser_name",
+    "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat": "request messages parser",
+    "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": "_parser_structured_outputs",
+    "vllm.entrypoints.openai.responses.serving:split_delta": "delta",
+    _RESPONSES_STREAM: "self",
+    "vllm.entrypoints.llm:LLM._preprocess_chat": "conversations tools continue_final_message",
+}
+
+
+def check() -> None:
+    for path, members in _NEEDED.items():
+        try:
+            found = pkgutil.resolve_name(path)
+            known = set(inspect.signature(found).parameters)
+            if inspect.isclass(found):
+                known |= {*dir(found), *getattr(found, "__private_attributes__", ())}
+            missing = [f"{path} has no {member}" for member in members.split() if member not in known]
+        except (AttributeError, ImportError):
+            missing = [f"{path} is gone"]
+        if missing:
+            from vllm import __version__
+
+            raise ConstrainedError(
+                f"constrained can't run on this vLLM, {__version__}: {missing[0]}. Install vllm=={TESTED}"
+            )
+
+
+def _wrap(path: str, wrapper: Callable[..., Any]) -> None:
+    """`wrapper` gets the original function, and then its arguments."""
+    home, _, name = path.replace(":", ".").rpartition(".")
+    owner = pkgutil.resolve_name(home)
+    member = inspect.getattr_static(owner, name)
+    original = member.__func__ if isinstance(member, classmethod) else member
+
+    @wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, classmethod(wrapped) if isinstance(member, classmethod) else wrapped)
+
+
+@cache
+def install() -> None:
+    from vllm.tool_parsers import ToolParserManager
+
+    ToolParserManager.register_lazy_module(NAME, "constrained_vllm.parser", "Selected")
+    for step in (
+        lambda: _wrap(f"{_ARGS}.from_cli_args", _from_cli_args),
+        lambda: _wrap(f"{_ARGS}.create_engine_config", _create_engine_config),
+        lambda: _wrap(f"{_MANAGER}.__init__", _start_manager),
+        _allow_the_backend,
+        _register_the_drafter,
+    ):
+        try:
+            step()
+        except (AttributeError, ImportError, KeyError):  # `check` says so, to those who select the plugin.
+            continue
+
+
+def _allow_the_backend() -> None:
+    from pydantic.dataclasses import rebuild_dataclass
+    from vllm.config import StructuredOutputsConfig as config
+
+    names: Any = Literal[(*get_args(config.__dataclass_fields__["backend"].type), NAME)]  # type: ignore[misc]
+    config.__annotations__["backend"] = names
+    config.__dataclass_fields__["backend"].type = names
+    config.__pydantic_fields__["backend"].annotation = names
+    rebuild_dataclass(config, force=True)
+
+
+def _register_the_drafter() -> None:
+    from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
+
+    register_speculative_method(NAME, "constrained_vllm.drafter_config.DrafterConfig")
+
+
+def _from_cli_args(original: Any, cls: Any, args: Any) -> Any:
+    check_flags(args)
+    return original(cls, args)
+
+
+def _create_engine_config(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_selected(self):
+        check()
+        _take_requests()
+    config = original(self, *args, **kwargs)
+    check_config(config)
+    return config
+
+
+# The front end.
+
+
+@cache
+def _take_requests() -> None:
+    _wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", _validate)
+    _wrap("vllm.v1.engine.async_llm:AsyncLLM.add_request", _add_request)
+    _wrap("vllm.parser.parser_manager:ParserManager.get_parser", _get_parser)
+    _wrap("vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat", _preprocess_chat)
+    _wrap("vllm.entrypoints.openai.responses.serving:split_delta", _split_delta)
+    _wrap(_RESPONSES_STREAM, _responses_stream)
+
+
+def _route(constraint: Any) -> None:
+    """Checks a bare schema, which can take a while, and marks whose request it is."""
+    from .backend import is_ours
+
+    if constraint._backend is None:
+        constraint._backend, constraint._backend_was_auto = (
+            (NAME, False) if is_ours(constraint) else ("auto", True)
+        )
+
+
+def is_routed_to_us(constraint: Any) -> bool:
+    return constraint is not None and bool(constraint._backend == NAME)
+
+
+async def _add_request(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    params = kwargs["params"] if "params" in kwargs else args[2]
+    constraint = getattr(params, "structured_outputs", None)
+    if constraint is not None and constraint.json is not None and is_selected(self.vllm_config):
+        await asyncio.to_thread(_route, constraint)
+    return await original(self, *args, **kwargs)
+
+
+def _validate(original: Any, self: Any, model_config: Any, config: Any, tokenizer: Any) -> None:
+    """Left alone, vLLM would take a backend that it doesn't know for xgrammar."""
+    if self.structured_outputs is not None and getattr(config, "backend", None) == NAME:
+        _route(self.structured_outputs)
+        if is_routed_to_us(self.structured_outputs):
+            return
+        config = copy.copy(config)
+        config.backend = "auto"
+    original(self, model_config, config, tokenizer)
+
+
+def _get_parser(original: Any, cls: Any, *, tool_parser_name: str | None = None, **kwargs: Any) -> Any:
+    if tool_parser_name != NAME:
+        return original(cls, tool_parser_name=tool_parser_name, **kwargs)
+    from .parser import ConstrainedParser
+
+    return type("ConstrainedParser", (ConstrainedParser,), {"stock_cls": original(cls, **kwargs)})
+
+
+async def _preprocess_chat(
+    original: Any, self: Any, request: Any, messages: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The parser's own `adjust_request` would compile on the event loop."""
+    from .parser import ConstrainedParser
+    from .requests import constrain
+
+    conversation, inputs = await original(self, request, messages, *args, **kwargs)
+    if issubclass(kwargs.get("parser") or object, ConstrainedParser) and plan_of(request) is None:
+        plan = await asyncio.to_thread(constrain, self.renderer.config, request, messages, inputs[0])
+        request.__pydantic_private__[NAME] = plan
+    return conversation, inputs
+
+
+def plan_of(request: Any) -> Any:
+    return (getattr(request, "__pydantic_private__", None) or {}).get(NAME)
+
+
+def set_constraint(request: Any, constraint: Any) -> None:
+    if hasattr(request, "_parser_structured_outputs"):  # Responses, which echoes its `text` field
+        request._parser_structured_outputs = constraint
+    else:
+        request.structured_outputs, request.response_format = constraint, None
+
+
+def _split_delta(original: Any, delta: Any) -> list[Any]:
+    """Responses puts text first, and so would close a call whose last arguments come in the same delta."""
+    return sorted(original(delta), key=lambda part: not (part.tool_calls and part.tool_calls[0].id is None))
+
+
+async def _responses_stream(original: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+    """vLLM fails to make an event of a GenerationError, and drops the connection without the cause."""
+    from openai.types.responses import ResponseErrorEvent
+    from vllm.exceptions import GenerationError
+
+    count = 0
+    try:
+        async with aclosing(original(*args, **kwargs)) as events:
+            async for event in events:
+                count += 1
+                yield event
+    except ValueError as error:
+        if not isinstance(cause := error.__context__, GenerationError):
+            raise
+        yield ResponseErrorEvent(type="error", code="server_error", message=str(cause), sequence_number=count)
+
+
+def render_chats(llm: Any, conversations: Any, **options: Any) -> Any:
+    return llm._preprocess_chat(conversations, **options)
+
+
+# The engine.
+
+
+def _start_manager(original: Any, self: Any, vllm_config: Any) -> None:
+    """The backend is made now, so that no request waits for it."""
+    original(self, vllm_config)
+    if is_selected(vllm_config):
+        from .backend import Backend
+
+        _take_steps()
+        self.backends[NAME] = Backend(vllm_config, host(vllm_config))
+
+
+@cache
+def _take_steps() -> None:
+    _wrap(f"{_MANAGER}.grammar_init", _grammar_init)
+    _wrap(f"{_MANAGER}.grammar_bitmask", _grammar_bitmask)
+
+
+def _grammar_init(original: Any, self: Any, request: Any) -> None:
+    from constrained.serving.payload import is_payload
+
+    structured = request.structured_output_request
+    if structured is not None and NAME in self.backends and is_payload(structured.params.grammar):
+        structured.reasoning_ended = True  # Or a stock reasoning parser would lift the masks until then.
+    original(self, request)
+
+
+def _grammar_bitmask(original: Any, self: Any, *args: Any) -> Any:
+    bitmask = self.backends[NAME].batch_bitmask(*args) if NAME in self.backends else None
+    return original(self, *args) if bitmask is None else bitmask

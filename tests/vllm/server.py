@@ -1,0 +1,67 @@
+"""Starts the real server on the CPU rig. The tests and the benchmarks share it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+OURS = (
+    "--structured-outputs-config.backend",
+    "constrained",
+    "--enable-auto-tool-choice",
+    "--tool-call-parser",
+    "constrained",
+)
+GRAMMAR_DRAFTS = ("--speculative-config", '{"method": "constrained", "num_speculative_tokens": 6}')
+NGRAM_DRAFTS = (
+    "--speculative-config",
+    '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 2, "prompt_lookup_max": 3}',
+)
+_START_SECONDS = 400
+
+
+class Refused(Exception):
+    """The server ended before it was ready. The text is its log."""
+
+
+def _read(url: str) -> str:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+        return str(response.read().decode())
+
+
+def metric(url: str, name: str) -> float:
+    lines = _read(f"{url}/metrics").splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(f"vllm:{name}{{"))
+
+
+@contextmanager
+def serve(*flags: str) -> Iterator[str]:
+    """Gives the server's URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, script = f"http://127.0.0.1:{port}", Path(__file__).parent / "rig" / "serve.sh"
+    with tempfile.NamedTemporaryFile("w+", prefix="vllm-", suffix=".log", errors="replace") as log:
+        command = [str(script), sys.prefix, str(port), *flags]
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        try:
+            for _ in range(_START_SECONDS):
+                with suppress(OSError):
+                    _read(f"{url}/health")
+                    break
+                if process.poll() is not None:
+                    raise Refused(Path(log.name).read_text(errors="replace"))
+                time.sleep(1)
+            else:
+                raise TimeoutError(Path(log.name).read_text(errors="replace"))
+            yield url
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
