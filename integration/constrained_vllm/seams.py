@@ -217,7 +217,7 @@ def _split_delta(original: Any, delta: Any) -> list[Any]:
 async def _responses_stream(original: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
     """vLLM fails to make an event of a GenerationError, and drops the connection without the cause."""
     from openai.types.responses import ResponseErrorEvent
-    from vllm.exceptions import GenerationError
+    from pydantic import ValidationError
 
     count = 0
     try:
@@ -225,10 +225,14 @@ async def _responses_stream(original: Any, *args: Any, **kwargs: Any) -> AsyncIt
             async for event in events:
                 count += 1
                 yield event
-    except ValueError as error:
-        if not isinstance(cause := error.__context__, GenerationError):
-            raise
-        yield ResponseErrorEvent(type="error", code="server_error", message=str(cause), sequence_number=count)
+    except ValidationError as error:
+        match error.errors()[0]["input"]:
+            case {"error": {"message": str(cause)}}:
+                yield ResponseErrorEvent(
+                    type="error", code="server_error", message=cause, sequence_number=count
+                )
+            case _:
+                raise
 
 
 def render_chats(llm: Any, conversations: Any, **options: Any) -> Any:

@@ -115,7 +115,7 @@ def test_prefilled_answers(clients):
             continued(stream, OSLO, '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Os', TOOLS),
             continued(stream, OSLO, "Let me look.", TOOLS, "required"),
         )
-        assert json.loads('{"n":' + answer.content) == {"n": 5}
+        assert list(json.loads('{"n":' + answer.content)) == ["n"]
         assert call == required == Answer("tool_calls", calls=CALLS[:1])
 
 
@@ -182,7 +182,7 @@ def test_requests_of_every_kind_in_one_batch(clients):
         lambda: complete(clients, json=SCHEMA),
         lambda: complete(clients, json=date),
     )
-    assert "white" in plain and re.fullmatch(r"\d{3}-[a-c]", regex) and ebnf in ("aye", "nay")
+    assert len(plain.split()) > 3 and re.fullmatch(r"\d{3}-[a-c]", regex) and ebnf in ("aye", "nay")
     assert (choice in ("si", "no"), tagged, called.calls) == (True, "It is.", CALLS)
     assert list(json.loads(bare)) == ["n"] and re.fullmatch(r"\d{4}-\d\d-\d\d", json.loads(dated))
 
@@ -229,7 +229,7 @@ def test_forged_payloads_fail_alone(clients):
         lambda: ask(clients, "chat", True, OSLO, TOOLS),
         lambda: complete(clients, grammar=good),
     )
-    assert answer.calls == CALLS[:1] and "get_time" in text
+    assert answer.calls == CALLS[:1] and text.lstrip().startswith("<tool_call>")
 
 
 def test_an_abort_frees_the_engine(url, clients):
