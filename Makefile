@@ -39,6 +39,7 @@ conformance: .venv/ready
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.masks $(or $(BFCL),$(error set BFCL to the file of requests))
 	$(BIN)/python -m benchmarks.drafts $(BFCL)
+	$(BIN)/python -m benchmarks.propose $(BFCL)
 	$(BIN)/python -m benchmarks.generate $(BFCL)
 	$(BIN)/python -m benchmarks.interfaces
 

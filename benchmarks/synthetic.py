@@ -47,7 +47,7 @@ def _phrase(random: Random, size: int) -> str:
 def _argument(random: Random, size: int) -> tuple[dict[str, Any], Any]:
     members = random.sample(_WORDS, 4)
     text: tuple[dict[str, Any], Any] = ({"type": "string"}, _phrase(random, size))
-    others = [
+    others: list[tuple[dict[str, Any], Any]] = [
         ({"type": "string", "enum": members}, members[1]),
         ({"type": "integer"}, random.randrange(3000)),
         ({"type": "boolean"}, True),

@@ -13,10 +13,12 @@ from constrained import ReplySpec, verify_drafts
 from . import replies, vocabularies, walks
 from .support import FORMATS, SEEDS, add_up, allowed, plain, same, stream, tool
 
+STALE = 0x55555555
+
 
 def unpacked(compiler, verdict):
     bitmask = compiler.allocate_bitmask(len(verdict.masks))
-    bitmask[:] = 0x55  # as a server's is, left from the step before
+    bitmask[:] = STALE  # as a server's is, left from the step before
     verdict.fill_bitmask(bitmask)
     return np.unpackbits(bitmask.view(np.uint8), axis=1, bitorder="little")[:, : compiler.vocab_size].astype(
         bool
@@ -54,8 +56,11 @@ class Request:
         for token, parent in zip(tokens, parents, strict=True):
             fork = places[parent + 1] and places[parent + 1].fork()
             places.append(fork if fork and fork.accept_token(token) else None)
-        everything = np.ones(self.compiler.vocab_size, bool)
-        masks = [allowed(self.compiler, m) if m and not m.is_terminated else everything for m in places]
+        everything, untouched = (np.arange(self.compiler.vocab_size) % step == 0 for step in (1, 2))
+        masks = [
+            untouched if not m else everything if m.is_terminated else allowed(self.compiler, m)
+            for m in places
+        ]
         return masks, [place is not None for place in places[1:]]
 
     def advance(self):
@@ -103,7 +108,7 @@ def test_arrays_tensors_and_requests_without_a_grammar(compiler):
         assert verdict.legal == [[True, False, True], [True, False, False]]
         masks = unpacked(compiler, verdict)
         assert masks[3].nonzero()[0].tolist() == matcher.stop_token_ids
-        assert masks[4:].all()
+        assert masks[4:6].all()
     assert verify_drafts([], []).legal == []
 
 

@@ -68,6 +68,7 @@ def code_of(row: Any) -> bytes:
 
 CODE_BYTES = 12
 OPEN_CODE = struct.pack("<iQ", -1, 0)
+SKIP_CODE = struct.pack("<iQ", -1, 1)  # Leaves the row as it is.
 
 
 @njit(types.void(types.int32[:, :], typeof(b"")), cache=True)
@@ -89,9 +90,9 @@ def _fill_rows(bitmask: Any, codes: Any) -> None:
         base = carray(_pointer(address), size)
         for word in range(size):
             row[word] = base[word]
-        if address:
+        if size:
             row[size:] = 0
-        else:
+        elif not address:
             row[:] = -1
         index = start = index + 3
         while index < len(items) and items[index] >= 0:

@@ -7,20 +7,20 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from .kernels import fill_rows
+from .kernels import SKIP_CODE, fill_rows
 from .masks import OPEN, Mask
 from .matcher import Matcher
 from .rows import as_array
 
-_UNREACHED = Mask(None, OPEN.code)  # open too, but told apart
+_UNREACHED = Mask(None, SKIP_CODE)
 _int32 = struct.Struct("<i").pack
 
 
 class Verdict:
     """`masks` has the rows of each request in turn: one for where its matcher is, then one after each draft.
 
-    No token is ever taken from the row after an illegal draft or a stop token. Such a row allows
-    everything, so that it costs nothing to apply and its softmax is defined.
+    No token is ever taken from the row after an illegal draft, so nothing is written or applied there. The
+    row after a stop token allows everything, so that its softmax is defined.
     """
 
     __slots__ = ("_sizes", "masks")

@@ -61,13 +61,13 @@ class Backend(StructuredOutputBackend):
 
     def batch_bitmask(self, requests: dict[str, Any], ids: list[str], drafts: dict[str, list[int]]) -> Any:
         """A step's masks in one call, or None if some request needs vLLM's own loop. That one is slower."""
-        size, matchers = self._drafts, []
+        size, matchers = self._drafts, list[Matcher]()
         for request_id in ids:
             structured = requests[request_id].structured_output_request
             grammar = structured.grammar
             if type(grammar) is not Grammar or (self._has_gate and not structured.reasoning_ended):
                 return None
-            matcher = grammar.matcher
+            matcher: Any = grammar.matcher
             if type(matcher) is BudgetMatcher:
                 matcher = matcher.matcher if matcher.is_idle(size) else None
             if matcher is None:

@@ -115,6 +115,8 @@ def _constrain(config: Any, request: Any, messages: Sequence[Any], prompt: Any) 
         and choice in ("auto", "none", None)
         and (is_beam_search or not host(config).reasons)
     ):
+        if config.reasoning_config is None:  # Agents ask every model to think, and vLLM would refuse.
+            request.thinking_token_budget = None
         return None
     if is_beam_search:
         raise ConstrainedError(

@@ -103,7 +103,7 @@ def _allow_the_backend() -> None:
     from pydantic.dataclasses import rebuild_dataclass
     from vllm.config import StructuredOutputsConfig as config
 
-    names: Any = Literal[(*get_args(config.__dataclass_fields__["backend"].type), NAME)]  # type: ignore[misc]
+    names: Any = Literal[(*get_args(config.__dataclass_fields__["backend"].type), NAME)]
     config.__annotations__["backend"] = names
     config.__dataclass_fields__["backend"].type = names
     config.__pydantic_fields__["backend"].annotation = names

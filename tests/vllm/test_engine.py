@@ -63,9 +63,11 @@ def test_our_batch_equals_vllms_loop(manager, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(backend, "batch_bitmask", lambda *args: None)
             theirs = manager.grammar_bitmask(requests, list(requests), drafts)
-        rows = [
-            4 * index + place for index, name in enumerate(requests) for place in range(len(drafts[name]) + 1)
+        reached = [
+            request.structured_output_request.grammar.validate_tokens(drafts[name])
+            for name, request in requests.items()
         ]
+        rows = [4 * index + place for index, tokens in enumerate(reached) for place in range(len(tokens) + 1)]
         assert ours.shape == theirs.shape and np.array_equal(ours[rows], theirs[rows])
         for name, tokens in left.items():
             size = random.randint(1, 4)

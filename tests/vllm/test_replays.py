@@ -1,13 +1,17 @@
 """Replies that Granite can't be made to write, replayed through vLLM's serving layer in deltas of 1 to 6 tokens."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from random import Random
 
 import anthropic
 import openai
 import pytest
+
+from constrained.serving.host import Host
 
 from .. import replies
 from ..support import tool
@@ -160,3 +164,36 @@ def test_a_stock_reasoning_parser_beside_ours(replay, stream):
 def test_a_null_tool_choice_is_auto(replay):
     answer = replay("granite4", TWO_CALLS, "", "chat", False, WEATHER, extra={"tool_choice": None})
     assert answer.calls == CITIES[:2]
+
+
+def test_a_slow_compile_holds_up_no_other_request(replay, monkeypatch):
+    """The first request's compile can end only once the second is answered."""
+    run, compile = partial(replay, "granite4", "Hi", "", "chat", False), Host.compile
+    begun, answered = threading.Event(), threading.Event()
+
+    def slow(host, payload):
+        if not begun.is_set():
+            begun.set()
+            assert answered.wait(60)
+        return compile(host, payload)
+
+    run()
+    monkeypatch.setattr(Host, "compile", slow)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(run, WEATHER)
+        assert begun.wait(60) and run(WEATHER).content == "Hi"
+        answered.set()
+        assert first.result().content == "Hi"
+
+
+@every_way
+def test_a_tool_without_parameters(replay, api, stream):
+    parameters = {"type": "object", "properties": {}} if api == "messages" else None
+    tools = [{"type": "function", "function": {"name": "now", "parameters": parameters}}]
+    assert replay("granite4", replies.call("granite4", "now", {}), "", api, stream, tools).calls == [
+        ("now", {})
+    ]
+
+
+def test_a_budget_means_nothing_to_a_format_without_reasoning(replay):
+    assert replay("granite4", "Hi", "", "messages", True, budget=1024).content == "Hi"
