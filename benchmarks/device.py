@@ -106,7 +106,9 @@ def main() -> None:
     print(torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else options.device)
     for title, text_size in ("short calls", 20), ("prose and long strings", 600):
         jobs = synthetic.jobs(tokenizer, 64, text_size, seed=0)
-        for engine in list[Engine]([ours, *theirs]):  # The tools are known to each, as in a server that has run a while.
+        for engine in list[Engine](
+            [ours, *theirs]
+        ):  # The tools are known to each, as in a server that has run a while.
             if not all(engine.run(engine.prepare(job.tools), job.replies[0]) for job in jobs):
                 raise SystemExit(f"{engine.name} refuses a reply")
         print(

@@ -17,7 +17,7 @@ class Limits:
     schema_steps: int = 200_000  # subschemas visited in one schema, combinators multiplied out
     combinator_depth: int = 100  # $ref, allOf, anyOf and oneOf around one value
     format_atoms: int = 2_000  # literals and built-ins in a grammar file, rules written out
-    draft_tokens: int = 1_024  # for one pass of `generate`
+    draft_tokens: int = 1_024  # for one pass of `generate`; `propose` stops near there
 
     # Past these a keyword is relaxed.
     pattern_states: int = 5_000  # about one per character, counted repeats written out

@@ -263,3 +263,10 @@ def test_a_tokenizer_that_adds_a_space_and_pads():
 def test_reasoning_is_not_guessed_to_end(compiler):
     matcher = compiler.compile(ReplySpec("qwen3", [tool()], prefix="<think>")).matcher()
     assert matcher.propose(9) == []
+
+
+@pytest.mark.parametrize(
+    "schema", [{"const": "word " * 200_000}, {"type": "array", "items": {"const": 1}, "minItems": 10**9}]
+)
+def test_a_proposal_is_bounded_however_much_is_forced(granite, schema):
+    assert 1000 < len(granite.compile_json_schema(schema).matcher().propose(10**12)) < 10_000

@@ -41,8 +41,8 @@ def begun_text(past: Iterable[tuple[Sequence[Thread] | None, bytes]]) -> bytes:
     """
     begun = b""
     for threads, text in past:
-        for cut in range(len(text) - 1, -1, -1) if threads else ():
-            if not is_in_text(walk(threads, text[:cut])[0] if threads else ()):
+        for cut in reversed(range(len(text))):
+            if threads and not is_in_text(walk(threads, text[:cut])[0]):
                 return text[cut + 1 :] + begun
         begun = text + begun
         if len(begun) > SHORT:

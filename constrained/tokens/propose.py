@@ -8,6 +8,7 @@ from typing import Any
 from ..drafts.clues import Clues
 from ..drafts.guess import begun_text, guess, is_in_text, likeliest
 from ..drafts.prompt import PROMPT_BYTES, Prompt
+from ..limits import LIMITS
 from .masks import Masker
 from .steps import Step
 
@@ -33,14 +34,16 @@ def propose(
         return []
     reply = bytearray().join(map(texts.__getitem__, tokens[-_RECALLED:]))
     begun = begun_text(_past(texts, tokens, history)) if is_in_text(threads) else b""
-    start = len(reply)
+    start, size = len(reply), _TOKEN_BYTES * (min(count, LIMITS.draft_tokens) + 2)
     is_between = step.position is None and step.several is None  # two lexemes
     ways = step.state.entries() if is_between else likeliest(threads, begun)
-    guess(ways, begun, Clues(prompt, reply), _TOKEN_BYTES * (count + 2))
+    guess(ways, begun, Clues(prompt, reply), size)
     if len(reply) == start:
         return []
     before = b"".join(map(texts.__getitem__, tokens[-_CONTEXT:]))
-    return masker.vocabulary.encode(before, bytes(reply[start:]))[:count]
+    return masker.vocabulary.encode(before, bytes(reply[start : start + 4 * size]))[
+        :count
+    ]  # A word can be any length.
 
 
 def _past(texts: list[bytes], tokens: list[int], history: Any) -> Iterator[tuple[Any, bytes]]:

@@ -267,6 +267,6 @@ def _grammar_init(original: Any, self: Any, request: Any) -> None:
     original(self, request)
 
 
-def _grammar_bitmask(original: Any, self: Any, *args: Any) -> Any:
-    bitmask = self.backends[NAME].batch_bitmask(*args) if NAME in self.backends else None
-    return original(self, *args) if bitmask is None else bitmask
+def _grammar_bitmask(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    bitmask = self.backends[NAME].batch_bitmask(*args) if NAME in self.backends and not kwargs else None
+    return original(self, *args, **kwargs) if bitmask is None else bitmask

@@ -92,7 +92,11 @@ def test_a_regex_waits_for_the_stock_reasoning_parser(thinking):
     on, off = at_once(
         lambda: ask(thinking, "chat", False, STORY, max_tokens=8, extra=extra),
         lambda: ask(
-            thinking, "chat", True, STORY, extra=extra | {"chat_template_kwargs": {"enable_thinking": False}}
+            thinking,
+            "chat",
+            True,
+            STORY,
+            extra=extra | {"chat_template_kwargs": {"opening": "<think></think>"}},
         ),
     )
     assert re.search("[a-z]", on.reasoning + on.content) and re.fullmatch(r"\d{3}", off.content)
