@@ -82,7 +82,7 @@ class Backend:
 
 
 def measure(title: str, jobs: list[Job], drafts: int, tokenizer: Any, options: Any) -> None:
-    peers = [("xgrammar", XGrammar(tokenizer, False, markers)) for markers in (False, True)]
+    peers = [("xgrammar", XGrammar(tokenizer, dynamic=False))]  # vLLM refuses its token markers.
     peers += [("guidance", LLGuidance(tokenizer, flexible)) for flexible in (True, False)]  # type: ignore[misc]
     backends = [Backend("constrained", drafts), *(Backend(name, drafts, peer) for name, peer in peers)]
     for use, kind in enumerate(("new", "repeat")):
@@ -109,7 +109,7 @@ def measure(title: str, jobs: list[Job], drafts: int, tokenizer: Any, options: A
 
 def main() -> None:
     parser = arguments(__doc__, 400)
-    parser.add_argument("--steps", type=int, default=400, help="the most for one workload")
+    parser.add_argument("--steps", type=int, default=60, help="the most for one workload")
     options = parser.parse_args()
     constrained_vllm.register()
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)

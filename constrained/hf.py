@@ -43,7 +43,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         if table is None or table.capacity < len(ids) or table.device != scores.device:
             self._table = table = MaskTable.for_rows(len(ids), self._vocab_size, scores.device)
         table.upload([row.mask() for row in self._rows])
-        masked = scores.clone(memory_format=torch.contiguous_format)  # `generate` may report the originals.
+        masked = _copy(scores)  # `generate` may report the originals.
         table.apply(masked)
         return masked
 
@@ -100,3 +100,9 @@ class _Row:
         if self._overrun or matcher.is_terminated:
             return matcher._table.masker.only(matcher.stop_token_ids)
         return matcher.mask()
+
+
+def _copy(scores: torch.Tensor) -> torch.Tensor:
+    if scores.is_cpu and scores.dtype == torch.float32 and not scores.requires_grad:
+        return torch.from_numpy(scores.numpy().copy())  # numpy asks for huge pages, and so faults less.
+    return scores.clone()

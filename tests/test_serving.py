@@ -6,7 +6,7 @@ import pytest
 
 from constrained import SchemaError
 from constrained.serving.host import Host
-from constrained.serving.payload import Payload, is_payload
+from constrained.serving.payload import Payload, is_payload, split
 from constrained.serving.stream import TokenStream
 
 from . import replies, vocabularies, walks
@@ -22,11 +22,12 @@ def host(granite_tokenizer):
 
 
 def test_a_payload_travels_whole_and_names_no_format():
-    payload = Payload([tool("é", n={"maximum": 10**30})], "required", False, None, "<think>", 7)
-    text = payload.encode()
-    assert is_payload(text) and Payload.decode(text) == payload
+    payload = Payload([tool("é", n={"maximum": 10**30})], "required", False, None, "<think>")
+    text = payload.encode(7)
+    body, budget = split(text)
+    assert is_payload(text) and (Payload.decode(body), budget) == (payload, 7)
     with pytest.raises(SchemaError, match="format"):
-        Payload.decode(text.replace('"prefix"', '"format"'))
+        Payload.decode(body.replace('"prefix"', '"format"'))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def forced(host, matcher):
 
 
 def test_a_budget_forces_the_closer_between_characters(host, granite_tokenizer):
-    grammar = host.compile(Payload(TOOLS, prefix="<think>"))
+    grammar = host.compile(Payload(TOOLS, prefix="<think>").encode())[0]
     matcher, tokens = host.budgeted(grammar.matcher(), 2), granite_tokenizer.encode("a𪚥")
     assert len(tokens) > 3
     for token in tokens:
@@ -75,7 +76,7 @@ def test_under_a_budget_masks_and_tokens_agree_and_reasoning_ends(format):
     host = Host(tokenizer, format, len(tokenizer))
     for seed in SEEDS[:6]:
         random = Random(seed)
-        matcher = host.budgeted(host.compile(Payload(TOOLS, prefix="<think>")).matcher(), seed)
+        matcher = host.budgeted(host.compile(Payload(TOOLS, prefix="<think>").encode())[0].matcher(), seed)
         for _ in range(seed + 30):
             mask = allowed(host.compiler, matcher)
             assert (mask == tried(host.compiler, matcher)).all()

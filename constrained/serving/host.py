@@ -7,12 +7,21 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
+import msgspec
+
+from ..automaton.machine import Machine
 from ..compiler import Compiler, Grammar
+from ..grammar.format import Format
+from ..spec import reply_machine
 from ..tokens.matcher import Matcher
 from .budget import BudgetMatcher
-from .payload import Payload
+from .payload import Payload, split
 
 _TAIL = 64  # tokens at a prompt's end that can hold a reasoning block's markers
+
+
+def _machine(format: Format, body: str) -> Machine:
+    return reply_machine(format, *msgspec.structs.astuple(Payload.decode(body)))
 
 
 class Host:
@@ -24,17 +33,13 @@ class Host:
         self.reasons = bool(self._format.reasoning_opener and self._format.reasoning_closer)
         self._closer = compiler._vocabulary.encode(b"", self._format.reasoning_closer.encode())
 
-    def compile(self, payload: Payload) -> Grammar:
-        return self.compiler.compile_tools(
-            payload.tools,
-            payload.tool_choice,
-            parallel_tool_calls=payload.parallel_tool_calls,
-            response_format=payload.response_format,
-            prefix=payload.prefix,
-        )
+    def compile(self, payload: str) -> tuple[Grammar, int | None]:
+        """With the thinking budget. The cache's key is the text, since reading it takes longer than the rest."""
+        body, budget = split(payload)
+        return self.compiler._compile(self._format, _machine, (body,)), budget
 
     def budgeted(self, matcher: Matcher, budget: int | None) -> Matcher | BudgetMatcher:
-        if budget is None or budget < 0 or not self._closer:
+        if budget is None or not self._closer:
             return matcher
         return BudgetMatcher(matcher, budget, self._closer)
 

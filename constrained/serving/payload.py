@@ -7,38 +7,46 @@ particular no format, which could name a file.
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 import msgspec
 
-from ..errors import LimitError, SchemaError
-from ..limits import LIMITS
+from ..errors import SchemaError
 
-_MARK = "#constrained\n"
+_HEADER = re.compile(
+    r"#constrained(?: (\d{1,18}))?\n"
+)  # with the thinking budget, which no grammar depends on
 
 
 class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The fields of a ReplySpec, and the most tokens that reasoning may take."""
+    """The fields of a ReplySpec."""
 
     tools: Any = None
     tool_choice: Any = "auto"
     parallel_tool_calls: bool | None = True
     response_format: Any = None
     prefix: str = ""
-    thinking_budget: int | None = None
 
-    def encode(self) -> str:
-        return _MARK + json.dumps(msgspec.structs.asdict(self), ensure_ascii=False)
+    def encode(self, thinking_budget: int | None = None) -> str:
+        budget = "" if thinking_budget is None or thinking_budget < 0 else f" {min(thinking_budget, 10**17)}"
+        return f"#constrained{budget}\n{json.dumps(msgspec.structs.asdict(self))}"
 
     @classmethod
-    def decode(cls, text: str) -> Payload:
-        if len(text) > 2 * LIMITS.request_bytes:  # JSON is longer than what that limit measures.
-            raise LimitError(f"tools and schemas take over {LIMITS.request_bytes >> 20} MiB")
+    def decode(cls, body: str) -> Payload:
         try:
-            return msgspec.convert(json.loads(text.removeprefix(_MARK)), cls)
+            return msgspec.convert(json.loads(body), cls)
         except (RecursionError, ValueError, msgspec.ValidationError) as error:
             raise SchemaError(f"the grammar's payload is not valid: {error}") from None
 
 
 def is_payload(text: object) -> bool:
-    return isinstance(text, str) and text.startswith(_MARK)
+    return isinstance(text, str) and bool(_HEADER.match(text))
+
+
+def split(text: str) -> tuple[str, int | None]:
+    """What `decode` takes, and the thinking budget."""
+    header = _HEADER.match(text)
+    if header is None:
+        raise SchemaError("the grammar is not a payload of constrained's")
+    return text[header.end() :], int(header[1]) if header[1] else None

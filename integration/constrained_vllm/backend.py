@@ -17,7 +17,7 @@ import constrained
 from constrained import ConstrainedError, Matcher, verify_drafts
 from constrained.serving.budget import BudgetMatcher
 from constrained.serving.host import Host
-from constrained.serving.payload import Payload, is_payload
+from constrained.serving.payload import is_payload
 from constrained.spec import schema_machine
 
 logger = init_logger("vllm.constrained")  # vLLM shows only the loggers under its own.
@@ -40,8 +40,7 @@ def is_ours(constraint: Any) -> bool:
 def compile_grammar(host: Host, kind: Any, text: str) -> tuple[constrained.Grammar, int | None]:
     """With the thinking budget."""
     if kind is StructuredOutputOptions.GRAMMAR and is_payload(text):
-        payload = Payload.decode(text)
-        return host.compile(payload), payload.thinking_budget
+        return host.compile(text)
     if kind not in (StructuredOutputOptions.JSON, StructuredOutputOptions.JSON_OBJECT):
         raise ConstrainedError(f"constrained doesn't compile a {kind.name.lower()}")
     return host.compiler.compile_json_schema(json.loads(text) if text else _ANY_OBJECT), None

@@ -40,15 +40,15 @@ def make_plan(config: Any, settings: Any, prompt: Any, prefill: Any, **fields: A
     """Compiles the request, and adjusts its `settings`: a request's, or a SamplingParams."""
     served = host(config)
     prefix = served.prefix(extract_prompt_components(config.model_config, prompt).token_ids or (), prefill)
-    payload = Payload(prefix=prefix, thinking_budget=settings.thinking_token_budget, **fields)
-    grammar = served.compile(payload)
+    payload = Payload(prefix=prefix, **fields).encode(settings.thinking_token_budget)
+    grammar, _ = served.compile(payload)
     settings.thinking_token_budget = None  # The masks keep it.
     stops = {*(settings.stop_token_ids or ()), *grammar.stop_token_ids}
     if not settings.ignore_eos:
         settings.stop_token_ids = sorted(stops)
     if settings.stop:
         settings.skip_special_tokens = settings.spaces_between_special_tokens = False
-    constraint = StructuredOutputsParams(grammar=payload.encode())
+    constraint = StructuredOutputsParams(grammar=payload)
     return Plan(
         served, grammar, constraint, frozenset(stops | _model_stops(config.model_config)), bool(settings.stop)
     )

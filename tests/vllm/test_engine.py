@@ -45,8 +45,7 @@ def test_our_batch_equals_vllms_loop(manager, monkeypatch):
     random, tokenizer, backend = Random(0), manager.tokenizer, manager.backends["constrained"]
     text = replies.reply("qwen3", [("weather", {"city": "Oslo"})], "Hi", "Hm.")
     requests = {
-        str(n): start(manager, str(n), grammar=Payload(TOOLS, thinking_budget=[None, 12][n % 2]).encode())
-        for n in range(6)
+        str(n): start(manager, str(n), grammar=Payload(TOOLS).encode([None, 12][n % 2])) for n in range(6)
     }
     left = {name: [*tokenizer.encode(text), tokenizer.eos_token_id, 5, 5] for name in requests}
     batched = 0

@@ -215,7 +215,7 @@ def test_forged_payloads_fail_alone(clients):
         mark + "{",
         mark + "[" * 100_000,
         mark + '{"format": "/etc/hostname"}',
-        mark + '{"thinking_budget": "all"}',
+        mark + '{"prefix": 7}',
         Payload(tools=7).encode(),
         Payload(TOOLS, prefix="<tool_call>nonsense").encode(),
     ]
