@@ -65,14 +65,13 @@ class Matcher:
         if bitmask is not self._bitmask or row != self._row:
             self._array, self._memory = self._table.masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
-        step, memory = self._step, self._memory
-        mask = step.mask
-        if mask is None:
-            mask = self._table.find_mask(step)
-        if mask.has_extras or memory is None:
-            fill_rows(self._array, mask.code)
+        source, memory = self._step.source, self._memory
+        if type(source) is bytes:
+            fill_rows(self._array, source)
+        elif source is None or memory is None:
+            fill_rows(self._array, self.mask().code)
         else:
-            memory[_ALL] = mask.base  # Half the time of a call into numba.
+            memory[_ALL] = source  # Half the time of a call into numba.
 
     def mask(self) -> Mask:
         """What `fill_bitmask` would write, for a MaskTable."""

@@ -31,6 +31,9 @@ class Step(msgspec.Struct, eq=False, gc=False):
     state: Any
     several: Sequence[Thread] | None = None
     mask: Mask | None = None  # once it is known
+    source: Any = (
+        None  # Its code, or its base if that is all. Going through the mask would miss the cache once more.
+    )
     token: int | None = None  # The first edge is kept inline. Most steps have no other.
     target: Step | None = None
     edges: dict[int, Step] | None = None
@@ -89,7 +92,7 @@ class StepTable:
 
     def find_mask(self, step: Step) -> Mask:
         mask, step.stays = self.masker.mask(step.threads())
-        step.mask = mask
+        step.mask, step.source = mask, mask.code if mask.has_extras else mask.base
         self._size += len(mask.code)
         return mask
 
