@@ -65,13 +65,11 @@ class Matcher:
         if bitmask is not self._bitmask or row != self._row:
             self._array, self._memory = self._table.masker.rows(bitmask)[row]
             self._bitmask, self._row = bitmask, row
-        source, memory = self._step.source, self._memory
-        if type(source) is bytes:
-            fill_rows(self._array, source)
-        elif source is None or memory is None:
-            fill_rows(self._array, self.mask().code)
+        plain = self._step.plain
+        if plain is None or self._memory is None:
+            fill_rows(self._array, self._step.code or self._table.find_mask(self._step).code)
         else:
-            memory[_ALL] = source  # Half the time of a call into numba.
+            self._memory[_ALL] = plain  # Half the time of a call into numba.
 
     def mask(self) -> Mask:
         """What `fill_bitmask` would write, for a MaskTable."""

@@ -31,9 +31,8 @@ class Step(msgspec.Struct, eq=False, gc=False):
     state: Any
     several: Sequence[Thread] | None = None
     mask: Mask | None = None  # once it is known
-    source: Any = (
-        None  # Its code, or its base if that is all. Going through the mask would miss the cache once more.
-    )
+    code: bytes = b""  # The mask's, here since going through it would miss the processor's cache once more.
+    plain: memoryview | None = None  # its base, if it has no extras
     token: int | None = None  # The first edge is kept inline. Most steps have no other.
     target: Step | None = None
     edges: dict[int, Step] | None = None
@@ -92,7 +91,7 @@ class StepTable:
 
     def find_mask(self, step: Step) -> Mask:
         mask, step.stays = self.masker.mask(step.threads())
-        step.mask, step.source = mask, mask.code if mask.has_extras else mask.base
+        step.mask, step.code, step.plain = mask, mask.code, None if mask.has_extras else mask.base
         self._size += len(mask.code)
         return mask
 
