@@ -17,7 +17,6 @@ TOOLS = [tool("f", a="string")]
 
 @pytest.fixture(scope="module")
 def host(granite_tokenizer):
-    """Granite spells </think> with three tokens."""
     return Host(granite_tokenizer, "qwen3", len(granite_tokenizer))
 
 
@@ -53,13 +52,17 @@ def forced(host, matcher):
     return host.text(tokens) if len(tokens) == 1 else None
 
 
-def test_a_budget_forces_the_closer_between_characters(host, granite_tokenizer):
-    grammar = host.compile(Payload(TOOLS, prefix="<think>").encode())[0]
+def test_a_budget_forces_the_closer_between_characters(granite_tokenizer):
+    host = Host(
+        granite_tokenizer, "hunyuan_v3?suffix=:x", len(granite_tokenizer)
+    )  # a closer of several tokens
+    grammar = host.compile(Payload(TOOLS, prefix="<think:x>").encode())[0]
     matcher, tokens = host.budgeted(grammar.matcher(), 2), granite_tokenizer.encode("a𪚥")
     assert len(tokens) > 3
     for token in tokens:
         assert forced(host, matcher) is None and matcher.accept_token(token)
-    closer = granite_tokenizer.encode("</think>")
+    closer = granite_tokenizer.encode("</think:x>")
+    assert len(closer) > 2
     assert matcher.validate_tokens([*closer[:2], tokens[0]]) == 2 and not matcher.is_idle(0)
     for token in closer:
         assert forced(host, matcher) == host.text([token]) and not matcher.accept_token(tokens[0])

@@ -152,7 +152,7 @@ def test_reasoning_can_be_left_out(replay, api, stream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stock_reasoning_parser_beside_ours(replay, stream):
 
-    flags = ("--reasoning-parser", "olmo3")
+    flags = ("--reasoning-parser", "qwen3")
     format, text, opening, tools, choice, parts = FAILURES["Qwen3-Next, required"]
     assert replay(format, text, opening, "chat", stream, tools, choice, flags=flags) == Answer(
         "tool_calls", *parts

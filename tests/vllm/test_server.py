@@ -116,7 +116,10 @@ def test_prefilled_answers(clients):
             continued(stream, OSLO, "Let me look.", TOOLS, "required"),
         )
         assert list(json.loads('{"n":' + answer.content)) == ["n"]
-        assert call == required == Answer("tool_calls", calls=CALLS[:1])
+        assert call == Answer("tool_calls", calls=CALLS[:1])
+        assert (
+            required.calls == CALLS[:1] and "Let me look" not in required.content
+        )  # Text may follow a call.
 
 
 def test_a_tool_loop(clients):

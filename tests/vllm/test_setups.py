@@ -51,7 +51,7 @@ def thinking():
         "--chat-template",
         TEMPLATE,
         "--reasoning-parser",
-        "olmo3",
+        "qwen3",
     )
     with serve(*OURS, *flags, *NGRAM_DRAFTS, *SYNC) as url:
         yield connect(url)
@@ -96,10 +96,10 @@ def test_a_regex_waits_for_the_stock_reasoning_parser(thinking):
             "chat",
             True,
             STORY,
-            extra=extra | {"chat_template_kwargs": {"opening": "<think></think>"}},
+            extra=extra | {"chat_template_kwargs": {"enable_thinking": False}},
         ),
     )
-    assert re.search("[a-z]", on.reasoning + on.content) and re.fullmatch(r"\d{3}", off.content)
+    assert on.reasoning and not on.content and re.fullmatch(r"\d{3}", off.content)
 
 
 def test_the_offline_example(tmp_path):
