@@ -4,12 +4,16 @@ BIN := .venv/bin
 TORCH ?= torch==2.13.0
 MODEL ?= ibm-granite/granite-4.0-350m
 
-PORT ?= 18000
 VLLM := .venv-vllm
-# What lets vLLM run on a CPU, with its telemetry off.
-RIG := set -a && . tests/vllm/rig/environment &&
+SGLANG := .venv-sglang
+# Each runs a module in a server's environment, on the CPU and with telemetry off.
+IN_VLLM := set -a && . tests/vllm/rig/environment && $(VLLM)/bin/python -m
+IN_SGLANG := set -a && . tests/sglang/rig/environment && $(SGLANG)/bin/python -m
+# Leaves out the tests that start servers of their own.
+SHARED := --ignore-glob '*/test_setups.py' --ignore tests/servers/test_thinking.py
 
-.PHONY: demo serve-vllm test-vllm test-vllm-shared bench-vllm test lint conformance bench bench-gpu
+.PHONY: demo test lint conformance bench bench-gpu
+.PHONY: serve-vllm test-vllm test-vllm-shared bench-vllm serve-sglang test-sglang test-sglang-shared bench-sglang
 
 demo: .venv/ready
 	$(BIN)/constrained generate --model $(MODEL) --tools examples/tools.json \
@@ -19,14 +23,24 @@ test: .venv/ready
 	$(BIN)/pytest -q -n 2
 
 serve-vllm: $(VLLM)/ready
-	MODEL=$(MODEL) tests/vllm/rig/serve.sh $(VLLM) $(PORT) --structured-outputs-config.backend constrained \
-		--enable-auto-tool-choice --tool-call-parser constrained $(FLAGS)
+	MODEL=$(MODEL) tests/vllm/rig/serve.sh $(VLLM) $(or $(PORT),18000) \
+		--structured-outputs-config.backend constrained --enable-auto-tool-choice --tool-call-parser constrained $(FLAGS)
 
 test-vllm: $(VLLM)/ready
-	$(RIG) $(VLLM)/bin/pytest -q tests/vllm
+	$(IN_VLLM) pytest -q tests/servers tests/vllm
 
 test-vllm-shared: $(VLLM)/ready
-	$(RIG) $(VLLM)/bin/pytest -q tests/vllm --ignore tests/vllm/test_setups.py
+	$(IN_VLLM) pytest -q tests/servers tests/vllm $(SHARED)
+
+serve-sglang: $(SGLANG)/ready
+	MODEL=$(MODEL) tests/sglang/rig/serve.sh $(SGLANG) $(or $(PORT),18100) \
+		--grammar-backend constrained --tool-call-parser constrained $(FLAGS)
+
+test-sglang: $(SGLANG)/ready
+	$(IN_SGLANG) pytest -q tests/servers tests/sglang
+
+test-sglang-shared: $(SGLANG)/ready
+	$(IN_SGLANG) pytest -q tests/servers tests/sglang $(SHARED)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -44,8 +58,12 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks.interfaces
 
 bench-vllm: $(VLLM)/ready
-	$(RIG) $(VLLM)/bin/python -m benchmarks.vllm_manager $(or $(BFCL),$(error set BFCL to the file of requests))
-	$(RIG) $(VLLM)/bin/python -m benchmarks.vllm_server $(BFCL)
+	$(IN_VLLM) benchmarks.vllm_manager $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(IN_VLLM) benchmarks.server $(BFCL)
+
+bench-sglang: $(SGLANG)/ready
+	$(IN_SGLANG) benchmarks.sglang_masks $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(IN_SGLANG) benchmarks.server $(BFCL)
 
 bench-gpu: .venv/ready
 	$(BIN)/python -m benchmarks.device
@@ -57,7 +75,8 @@ bench-gpu: .venv/ready
 	$(BIN)/python -m compileall -q constrained
 	touch $@
 
-$(VLLM)/ready: pyproject.toml tests/vllm/rig/install.sh $(wildcard tests/vllm/rig/vllm_cpu_rig/*.py)
-	PYTHON=$(PYTHON) tests/vllm/rig/install.sh $(VLLM)
-	$(VLLM)/bin/pip install --quiet --no-warn-conflicts --editable . pytest
+# The lock lets both be made at once: an editable install writes to this folder.
+$(VLLM)/ready $(SGLANG)/ready: .venv-%/ready: pyproject.toml $(shell find tests/*/rig -name '*.py' -o -name install.sh)
+	PYTHON=$(PYTHON) tests/$*/rig/install.sh .venv-$*
+	flock Makefile .venv-$*/bin/pip install --quiet --no-warn-conflicts --editable . pytest
 	touch $@

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import count, islice, pairwise
 from random import Random
+from typing import Any
 
-from .workloads import Job, Tools
+from .engines import XGrammar
+from .workloads import Job, Tools, agent_jobs, read_bfcl, small_jobs
 
 _RIGHT = 0.75  # the chance that a draft token is the reply's next, if those before it were
-_DEPTH = 6  # of a tree's main line
 
 
 @dataclass
@@ -41,11 +43,13 @@ class Drafter:
         )
         return next(token for token in tries if token not in taken)
 
-    def draft(self, last: int, truth: list[int], size: int) -> tuple[list[int], list[int], list[int]]:
-        """A main line, and past that branches, mostly near the root. Also the tokens that the reply gains."""
+    def draft(
+        self, last: int, truth: list[int], size: int, depth: int
+    ) -> tuple[list[int], list[int], list[int]]:
+        """A main line of `depth`, and past that branches, mostly near the root. Also what the reply gains."""
         tokens, parents, right = list[int](), list[int](), [-1]
         for index in range(size):
-            parent = index - 1 if index < _DEPTH else min(self._random.randrange(-1, index) for _ in range(2))
+            parent = index - 1 if index < depth else min(self._random.randrange(-1, index) for _ in range(2))
             taken = [token for token, above in zip(tokens, parents, strict=True) if above == parent]
             wanted = truth[len(right) - 1 :][:1] if parent == right[-1] else []
             if wanted and self._random.random() < _RIGHT:
@@ -57,7 +61,7 @@ class Drafter:
         return tokens, parents, truth[: len(right)]
 
 
-def rounds(jobs: list[Job], use: int, slots: int, size: int, seed: int) -> Iterator[Round]:
+def rounds(jobs: list[Job], use: int, slots: int, size: int, seed: int, depth: int = 6) -> Iterator[Round]:
     """A finished request's slot goes to the next job. When there is none, the batch drains."""
     drafter = Drafter([job.replies[use] for job in jobs], f"{seed} {use}")
     waiting = jobs[::-1]
@@ -69,9 +73,35 @@ def rounds(jobs: list[Job], use: int, slots: int, size: int, seed: int) -> Itera
             if not left[slot] and waiting:
                 job = waiting.pop()
                 step.joining[slot], left[slot], last[slot] = job.tools, job.replies[use], -1
-            tokens, parents, accepted = drafter.draft(last[slot], left[slot][: size + 1], size)
+            tokens, parents, accepted = drafter.draft(last[slot], left[slot][: size + 1], size, depth)
             step.drafts.append(tokens)
             step.parents.append(parents)
             step.accepted.append(accepted)
             left[slot], last[slot] = left[slot][len(accepted) :], accepted[-1] if accepted else -1
         yield step
+
+
+def links(parents: list[int]) -> tuple[list[int], list[int]]:
+    """Each node's first child and next sibling, as xgrammar and SGLang take a tree. The root is node 0."""
+    children, siblings = [-1] * (len(parents) + 1), [-1] * (len(parents) + 1)
+    for node, parent in reversed(list(enumerate(parents, 1))):
+        siblings[node], children[parent + 1] = children[parent + 1], node
+    return children, siblings
+
+
+def server_jobs(options: Any, tokenizer: Any, slots: int, run: str) -> dict[str, list[Job]]:
+    """Our tools are checked once in a process, so each `run` gets tools that differ in a description."""
+    requests, judge = read_bfcl(options.bfcl, options.seed), XGrammar(tokenizer, dynamic=True)
+    small = (j for j in small_jobs(requests, tokenizer) if judge.run(judge.prepare(j.tools), j.replies[0]))
+    agent = (job for seed in count() for job in agent_jobs(requests, tokenizer, seed))
+
+    def marked(job: Job) -> Job:
+        tools = json.loads(json.dumps(job.tools))
+        for tool in tools:
+            tool["function"]["parameters"]["description"] = run
+        return Job(tools, job.replies)
+
+    return {
+        "a few tools": list(map(marked, islice(small, options.requests))),
+        "agent": list(map(marked, islice(agent, slots))),
+    }

@@ -14,6 +14,7 @@ import xgrammar
 import constrained
 
 from .engines import LLGuidance, Ours, XGrammar
+from .speculation import links
 
 Drafts = list[list[int]]
 
@@ -72,9 +73,7 @@ class XGrammarTree(Verifier):
         trees = []
         for index, (tokens, above) in enumerate(zip(drafts, parents, strict=True)):
             size = len(tokens) + 1
-            child, sibling = [-1] * size, [-1] * size
-            for node, parent in reversed(list(enumerate(above, 1))):
-                sibling[node], child[parent + 1] = child[parent + 1], node
+            child, sibling = links(above)
             rows = self._tensor[index * size : (index + 1) * size]
             trees.append((*map(torch.tensor, (child, sibling, [0, *tokens])), rows))
         return trees

@@ -6,7 +6,6 @@ make bench-vllm BFCL=file
 from __future__ import annotations
 
 import gc
-import json
 import time
 from collections import Counter
 from itertools import count, islice
@@ -23,8 +22,8 @@ from vllm.v1.structured_output import StructuredOutputManager
 from constrained.serving.payload import Payload
 
 from .engines import LLGuidance, XGrammar
-from .speculation import Round, rounds
-from .workloads import MODEL, Job, Tools, agent_jobs, arguments, read_bfcl, small_jobs
+from .speculation import Round, rounds, server_jobs
+from .workloads import MODEL, Job, Tools, arguments
 
 _SLOTS = 256
 _names = map(str, count())
@@ -113,22 +112,9 @@ def main() -> None:
     options = parser.parse_args()
     constrained_vllm.register()
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
-    requests, judge = read_bfcl(options.bfcl, options.seed), XGrammar(tokenizer, dynamic=True)
-    small = [
-        job for job in small_jobs(requests, tokenizer) if judge.run(judge.prepare(job.tools), job.replies[0])
-    ]
-    agent = list(islice((job for seed in count() for job in agent_jobs(requests, tokenizer, seed)), _SLOTS))
     for drafts in 0, 3:
-        # Ours are checked once in a process, so each run gets tools that differ in a description.
-        for title, jobs in ("a few tools", small[: options.requests]), ("agent", agent):
-            measure(title, [_marked(job, drafts) for job in jobs], drafts, tokenizer, options)
-
-
-def _marked(job: Job, mark: int) -> Job:
-    tools = json.loads(json.dumps(job.tools))
-    for tool in tools:
-        tool["function"]["parameters"]["description"] = str(mark)
-    return Job(tools, job.replies)
+        for title, jobs in server_jobs(options, tokenizer, _SLOTS, str(drafts)).items():
+            measure(title, jobs, drafts, tokenizer, options)
 
 
 if __name__ == "__main__":

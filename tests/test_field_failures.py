@@ -106,3 +106,14 @@ def test_ernie45_vl_survives_empty_replies_and_split_characters(fallback_compile
         "content": "查鱻。",
         "tool_calls": listed([call]),
     }
+
+
+@pytest.mark.parametrize(
+    "options", [{"parallel_tool_calls": False}, {"tool_choice": {"type": "function", "name": "f"}}]
+)
+def test_a_call_that_is_denied_does_not_come_out_as_text(options):
+    """Asked about four cities with one call allowed, Granite wrote the others without their opener."""
+    call, tools = replies.call("granite4", "f", {}), [tool("f")]
+    assert len(constrained.parse(f"{call}\n", tools, format="granite4", **options)["tool_calls"]) == 1
+    with pytest.raises(constrained.ParseError):
+        constrained.parse(call + call.removeprefix("<tool_call>"), tools, format="granite4", **options)

@@ -100,7 +100,10 @@ class Envelope:
                     yield _Place(atom, place.called, True)
 
     def _may_speak(self, place: _Place) -> bool:
-        return place.called or self._policy.prefilled or not self._policy.required
+        policy = self._policy
+        if place.called:  # A model that is denied a second call would write it as text.
+            return policy.parallel or policy.answer
+        return policy.prefilled or not policy.required
 
     def _marker(self, atom: Expression) -> Expression:
         return self._calls[atom].opener if atom.kind == "@call" else atom

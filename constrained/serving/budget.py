@@ -30,11 +30,13 @@ class BudgetMatcher:
         is_due = not forced and spent >= self._budget and matcher.is_reasoning
         return spent, closer if is_due and matcher.validate_tokens(closer) == len(closer) else forced
 
-    def is_idle(self, count: int) -> bool:
-        """Whether the plain matcher has the right masks, here and for `count` tokens more."""
+    def simplest(self, count: int) -> Matcher | BudgetMatcher:
+        """The plain matcher, which is faster, if it has the right masks here and for `count` tokens more."""
         spent, forced = self._states[-1]
-        is_over = spent > 0 and not self.matcher.is_reasoning
-        return not forced and (is_over or spent + count < self._budget)
+        is_idle = not forced and (
+            spent + count < self._budget or (spent > 0 and not self.matcher.is_reasoning)
+        )
+        return self.matcher if is_idle else self
 
     @property
     def is_terminated(self) -> bool:
@@ -53,6 +55,10 @@ class BudgetMatcher:
             return False
         self._states.append(self._state(spent + is_reasoning, forced[1:]))
         return True
+
+    def propose(self, count: int) -> list[int]:
+        draft = self._states[-1][1][:count] or self.matcher.propose(count)
+        return draft[: self.validate_tokens(draft)]
 
     def validate_tokens(self, draft: Iterable[int]) -> int:
         size = len(self._states)

@@ -18,6 +18,7 @@ from .budget import BudgetMatcher
 from .payload import Payload, split
 
 _TAIL = 64  # tokens at a prompt's end that can hold a reasoning block's markers
+_TOKEN_CHARACTERS = 8
 
 
 def _machine(format: Format, body: str) -> Machine:
@@ -25,13 +26,23 @@ def _machine(format: Format, body: str) -> Machine:
 
 
 class Host:
-    """Safe between threads."""
+    """Safe between threads. `stops` are the tokens at which the server ends every reply."""
 
-    def __init__(self, tokenizer: Any, format: str, vocab_size: int) -> None:
+    def __init__(self, tokenizer: Any, format: str, vocab_size: int, stops: Iterable[int] = ()) -> None:
         self.compiler = compiler = Compiler(tokenizer, format, vocab_size)
         self._format = compiler._named("auto")
+        self.stops = compiler._masker(self._format, None).stops
+        self.stops = self.stops_with(stops)
         self.reasons = bool(self._format.reasoning_opener and self._format.reasoning_closer)
         self._closer = compiler._vocabulary.encode(b"", self._format.reasoning_closer.encode())
+
+    def stops_with(self, tokens: Iterable[int] | None) -> frozenset[int]:
+        """An id past the vocabulary is never sampled, and so stops nothing."""
+        return self.stops.union(token for token in tokens or () if 0 <= token < self.compiler.vocab_size)
+
+    def padded(self, draft: list[int], count: int) -> list[int]:
+        """Servers verify a fixed number of tokens. After a call, a stop token is likely to be right."""
+        return draft + [min(self.stops, default=0)] * (count - len(draft))
 
     def compile(self, payload: str) -> tuple[Grammar, int | None]:
         """With the thinking budget. The cache's key is the text, since reading it takes longer than the rest."""
@@ -43,17 +54,16 @@ class Host:
             return matcher
         return BudgetMatcher(matcher, budget, self._closer)
 
-    def text(self, tokens: Sequence[int]) -> str:
-        """Ids past the vocabulary stand for images and the like, and have none."""
-        size, token_bytes = self.compiler.vocab_size, self.compiler.token_bytes
-        return b"".join([token_bytes(token) for token in tokens if 0 <= token < size]).decode(errors="ignore")
-
-    def prefix(self, prompt: Sequence[int], prefill: Any = None) -> str:
+    def prefix(self, prompt: str | Sequence[int], prefill: Any = None) -> str:
         """The part of the reply that a prompt holds. `prefill` is the content of a message that it continues."""
         if not isinstance(prefill, str | None):
             prefill = "".join(part.get("text") or "" for part in prefill if isinstance(part, dict))
         prefill = (prefill or "").rstrip()
-        text = self.text(prompt[-_TAIL - len(prefill.encode(errors="replace")) :])
+        size = len(prefill.encode(errors="replace"))
+        if isinstance(prompt, str):
+            text = prompt[-_TAIL * _TOKEN_CHARACTERS - size :]
+        else:
+            text = self.compiler._vocabulary.join(prompt[-_TAIL - size :]).decode(errors="ignore")
         # A template may trim the message, or write its reasoning anew. What is left of it ends the prompt.
         kept = sum(takewhile(bool, map(operator.eq, reversed(prefill), reversed(text.rstrip()))))
         start = len(text.rstrip()) - kept if kept else len(text)
@@ -61,13 +71,3 @@ class Host:
         if self.reasons and block.startswith(self._format.reasoning_closer):
             block = self._format.reasoning_opener + block  # What was reasoned makes no difference.
         return block + text[start:]
-
-    def reasoning_tokens(self, grammar: Grammar, tokens: Iterable[int]) -> int:
-        """How many of a reply's tokens are inside its reasoning, or close it."""
-        matcher, count = grammar.matcher(), 0
-        for token in tokens if self.reasons else ():
-            is_inside = matcher.is_reasoning
-            if (count and not is_inside) or not matcher.accept_token(token):
-                break
-            count += is_inside
-        return count

@@ -14,9 +14,8 @@ import msgspec
 
 from ..errors import SchemaError
 
-_HEADER = re.compile(
-    r"#constrained(?: (\d{1,18}))?\n"
-)  # with the thinking budget, which no grammar depends on
+# It holds the thinking budget, which no grammar depends on.
+_HEADER = re.compile(r"#constrained(?: (\d{1,18}))?\n")
 
 
 class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -15,6 +15,8 @@ class TokenStream:
     With stop strings the ids run ahead of the text, into what a stop string may yet take away, so only
     as many bytes are parsed as the text has. The text must then keep its special tokens. And a call
     is sent only when it is complete: a server reports a stop string as a normal end.
+
+    Without them a call streams, but never so far that it could pass for finished before it is.
     """
 
     def __init__(self, grammar: Grammar, stops: Collection[int], has_stop_strings: bool = False) -> None:
@@ -51,15 +53,16 @@ class TokenStream:
         deltas, self._data = parser.feed(self._data[:size]), self._data[size:]
         if has_stopped or is_last:
             deltas += parser.finish(truncated=not has_stopped)
-        return self._complete(deltas) if self._is_wary else deltas
+        return self._ready(deltas)
 
-    def _complete(self, deltas: list[Delta]) -> list[Delta]:
+    def _ready(self, deltas: list[Delta]) -> list[Delta]:
         """Nothing follows an open call's deltas, so holding them keeps the order."""
-        held, count = self._held, self._parser.finished_calls
-        if held and held[0]["tool_calls"][0]["index"] < count:
-            deltas, self._held = held + deltas, []
-        ready: list[Delta] = []
-        for delta in deltas:
-            is_open = "tool_calls" in delta and delta["tool_calls"][0]["index"] >= count
-            (self._held if is_open else ready).append(delta)
-        return ready
+        deltas, count = self._held + deltas, self._parser.finished_calls
+        size = len(deltas)
+        while size and (calls := deltas[size - 1].get("tool_calls")) and calls[0]["index"] >= count:
+            # Servers take arguments that are empty, or that parse, for those of a finished call.
+            if not self._is_wary and calls[0]["function"]["arguments"].rstrip()[-1:] not in ("", "}"):
+                break
+            size -= 1
+        self._held = deltas[size:]
+        return deltas[:size]

@@ -36,6 +36,17 @@ class Mask(msgspec.Struct, frozen=True, eq=False, gc=False):
         """As int32s."""
         return self.code[kernels.CODE_BYTES :]
 
+    @classmethod
+    def of(cls, row: Any) -> Mask:
+        """Takes over an int32 array."""
+        return cls(row.view(np.uint8).data.toreadonly(), kernels.code_of(row))
+
+    def allows(self, token: int) -> bool:
+        if self.base is None:
+            return token >= 0
+        is_in_base = 0 <= token < 8 * len(self.base) and self.base[token >> 3] >> (token & 7) & 1
+        return bool(is_in_base) or token in array("i", self.extras)
+
     def plus(self, extras: bytes) -> Mask:
         return Mask(self.base, self.code + extras, True) if extras else self
 
@@ -122,10 +133,9 @@ class Masker:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
-            bits = row.view(np.uint8).data.toreadonly()
-            digest = blake2b(bits).digest()  # Many places allow the same whitespace.
-            derived[row_key] = shared = derived.setdefault(digest, Mask(bits, kernels.code_of(row)))
-            self.splitter.charge(300 + len(bits) * (shared.base is bits))
+            new, digest = Mask.of(row), blake2b(row).digest()  # Many places allow the same whitespace.
+            derived[row_key] = shared = derived.setdefault(digest, new)
+            self.splitter.charge(300 + row.nbytes * (shared is new))
         mask: Mask = shared.plus(extras)
         derived[key] = mask
         self.splitter.charge(300 + len(extras))

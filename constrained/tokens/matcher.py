@@ -107,9 +107,8 @@ class Matcher:
         if not isinstance(self._prompt, Prompt):
             self._prompt = read_prompt(self._table.masker, self._prompt)
         draft = propose(self._table.masker, self._step, self._tokens, self._history, self._prompt, count)
-        return draft[
-            : self.validate_tokens(draft)
-        ]  # A guess follows one reading, and may hold a banned token.
+        # A guess follows one reading, and may hold a banned token.
+        return draft[: self.validate_tokens(draft)]
 
     def rollback(self, count: int = 1) -> None:
         """Takes back the last `count` tokens."""

@@ -21,8 +21,8 @@ def read_prompt(masker: Masker, prompt: str | Sequence[int]) -> Prompt:
     texts = masker.texts
     if isinstance(prompt, str):
         text = prompt[-PROMPT_BYTES:].encode(errors="replace")
-    else:  # Ids past the vocabulary stand for images and the like.
-        text = b"".join([texts[token] for token in prompt[-PROMPT_BYTES // 4 :] if 0 <= token < len(texts)])
+    else:
+        text = masker.vocabulary.join(prompt[-PROMPT_BYTES // 4 :])
     return Prompt(text, [texts[token] for token in sorted(masker.silent) if texts[token]])
 
 
@@ -41,9 +41,8 @@ def propose(
     if len(reply) == start:
         return []
     before = b"".join(map(texts.__getitem__, tokens[-_CONTEXT:]))
-    return masker.vocabulary.encode(before, bytes(reply[start : start + 4 * size]))[
-        :count
-    ]  # A word can be any length.
+    guessed = bytes(reply[start : start + 4 * size])  # A word can be any length.
+    return masker.vocabulary.encode(before, guessed)[:count]
 
 
 def _past(texts: list[bytes], tokens: list[int], history: Any) -> Iterator[tuple[Any, bytes]]:

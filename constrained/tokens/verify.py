@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from .kernels import SKIP_CODE, fill_rows
 from .masks import OPEN, Mask
@@ -14,6 +14,19 @@ from .rows import as_array
 
 _UNREACHED = Mask(None, SKIP_CODE)
 _int32 = struct.Struct("<i").pack
+
+
+class MatcherLike(Protocol):
+    """What it takes to stand in for a Matcher here, as a thinking budget or another engine's grammar does."""
+
+    @property
+    def is_terminated(self) -> bool: ...
+
+    def mask(self) -> Mask: ...
+
+    def accept_token(self, token_id: int) -> bool: ...
+
+    def rollback(self, count: int = 1) -> None: ...
 
 
 class Verdict:
@@ -47,14 +60,14 @@ class Verdict:
         fill_rows(array[row:] if row else array, b"".join([mask.code for mask in self.masks]))
 
 
-def verify_drafts(matchers: Sequence[Matcher | None], drafts: Any = None, parents: Any = None) -> Verdict:
+def verify_drafts(matchers: Sequence[MatcherLike | None], drafts: Any = None, parents: Any = None) -> Verdict:
     """`drafts` has a list of tokens for each matcher. A matcher of None is a request without a grammar.
 
     The tokens are a chain, unless `parents` gives for each the index of the earlier one that it follows,
     or -1 for none. Arrays and tensors do for lists.
     """
     if drafts is None and parents is None:
-        return Verdict([_mask_now(matcher) for matcher in matchers], [0] * len(matchers))
+        return Verdict([mask_now(matcher) for matcher in matchers], [0] * len(matchers))
     drafts = _listed(drafts)
     parents = [None] * len(drafts) if parents is None else _listed(parents)
     if not len(matchers) == len(drafts) == len(parents):
@@ -66,12 +79,15 @@ def verify_drafts(matchers: Sequence[Matcher | None], drafts: Any = None, parent
         if type(tokens) is not list:
             tokens = _listed(tokens)
         above = range(-1, len(tokens) - 1) if above is None else _tree(_listed(above), len(tokens))
-        masks += _free_masks(tokens, above) if matcher is None else _masks(matcher, tokens, above)
+        masks += draft_masks(matcher, tokens, above)
     return Verdict(masks, list(map(len, drafts)))
 
 
-def _mask_now(matcher: Matcher | None) -> Mask:
-    if matcher is None or (step := matcher._step) is matcher._table.finished:
+def mask_now(matcher: MatcherLike | None) -> Mask:
+    """A request's row without drafts."""
+    if type(matcher) is not Matcher:
+        return OPEN if matcher is None or matcher.is_terminated else matcher.mask()
+    if (step := matcher._step) is matcher._table.finished:
         return OPEN
     return step.mask or matcher._table.find_mask(step)
 
@@ -91,13 +107,16 @@ def _tree(parents: Sequence[int], size: int) -> Sequence[int]:
     return parents
 
 
-def _masks(matcher: Matcher, tokens: Sequence[int], parents: Sequence[int]) -> list[Mask]:
-    """This follows edges as `Matcher.accept_token` does. A call for each token would double its time."""
+def draft_masks(matcher: MatcherLike | None, tokens: Sequence[int], parents: Sequence[int]) -> list[Mask]:
+    """A request's rows, for parents that are known to be in order."""
+    if type(matcher) is not Matcher:
+        return _free_masks(tokens, parents) if matcher is None else _tried_masks(matcher, tokens, parents)
+    # This follows edges as `Matcher.accept_token` does. A call for each token would double its time.
     table, root = matcher._table, matcher._step
     finished, size = table.finished, len(table.masker.texts)
     masks = [_UNREACHED] * (len(tokens) + 1)
     steps: list[Any] = [None] * len(masks)  # after each token that can be followed; the root's is last, at -1
-    masks[0], steps[-1] = _mask_now(matcher), None if root is finished else root
+    masks[0], steps[-1] = mask_now(matcher), None if root is finished else root
     for index, parent in enumerate(parents):
         step = steps[parent]
         if step is None or not 0 <= (token := tokens[index]) < size:
@@ -117,6 +136,30 @@ def _masks(matcher: Matcher, tokens: Sequence[int], parents: Sequence[int]) -> l
             masks[index + 1] = OPEN
         else:
             masks[index + 1], steps[index] = target.mask or table.find_mask(target), target
+    return masks
+
+
+def _tried_masks(matcher: MatcherLike, tokens: Sequence[int], parents: Sequence[int]) -> list[Mask]:
+    """Depth first, by accepting and rolling back."""
+    masks = [mask_now(matcher), *[_UNREACHED] * len(tokens)]
+    below: list[list[int]] = [[] for _ in masks]
+    for index, parent in enumerate(parents):
+        below[parent + 1].append(index)
+    path, todo = list[int](), [] if matcher.is_terminated else below[0]
+    try:
+        while todo:
+            index = todo.pop()
+            if not masks[parents[index] + 1].allows(tokens[index]):
+                continue
+            while path and path[-1] != parents[index]:
+                path.pop()
+                matcher.rollback()
+            if matcher.accept_token(tokens[index]):
+                path.append(index)
+                masks[index + 1] = mask_now(matcher)
+                todo += [] if matcher.is_terminated else below[index + 1]
+    finally:
+        matcher.rollback(len(path))
     return masks
 
 

@@ -72,6 +72,11 @@ class Vocabulary:
             offset += len(piece)
         return self.encode(b"", data) if before and not tokens else tokens
 
+    def join(self, tokens: Iterable[int]) -> bytes:
+        """Ids past the vocabulary stand for images and the like, and have no bytes."""
+        texts, size = self.texts, self.size
+        return b"".join([texts[token] for token in tokens if 0 <= token < size])
+
     def ids_of(self, tokens: Iterable[str | None]) -> frozenset[int]:
         """The ids of those of `tokens` that are in the vocabulary."""
         found = (self._ids.get(token) for token in tokens if token)

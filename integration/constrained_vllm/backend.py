@@ -18,23 +18,16 @@ from constrained import ConstrainedError, Matcher, verify_drafts
 from constrained.serving.budget import BudgetMatcher
 from constrained.serving.host import Host
 from constrained.serving.payload import is_payload
-from constrained.spec import schema_machine
+from constrained.serving.plan import is_enforced
 
 logger = init_logger("vllm.constrained")  # vLLM shows only the loggers under its own.
 _ANY_OBJECT = {"type": "object"}
 
 
 def is_ours(constraint: Any) -> bool:
-    """A bare schema has no parser behind it, so it is ours only if the masks enforce all of it."""
     if constraint.json is None or constraint.disable_any_whitespace or constraint.whitespace_pattern:
         return is_payload(constraint.grammar) or constraint.json_object is True
-    try:
-        schema_machine(
-            json.loads(constraint.json) if isinstance(constraint.json, str) else constraint.json, False
-        )
-    except (RecursionError, ValueError):
-        return False
-    return True
+    return is_enforced(constraint.json)
 
 
 def compile_grammar(host: Host, kind: Any, text: str) -> tuple[constrained.Grammar, int | None]:
@@ -60,7 +53,7 @@ class Backend(StructuredOutputBackend):
 
     def batch_bitmask(self, requests: dict[str, Any], ids: list[str], drafts: dict[str, list[int]]) -> Any:
         """A step's masks in one call, or None if some request needs vLLM's own loop. That one is slower."""
-        size, matchers = self._drafts, list[Matcher]()
+        size, matchers = self._drafts, list[Matcher | BudgetMatcher]()
         for request_id in ids:
             structured = requests[request_id].structured_output_request
             grammar = structured.grammar
@@ -68,7 +61,7 @@ class Backend(StructuredOutputBackend):
                 return None
             matcher: Any = grammar.matcher
             if type(matcher) is BudgetMatcher:
-                matcher = matcher.matcher if matcher.is_idle(size) else None
+                matcher = matcher.simplest(size)
             if matcher is None:
                 return None
             matchers.append(matcher)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from constrained import ConstrainedError
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
 
 FORMAT_KEY = "constrained_format"  # in --additional-config
 _FLAGS = f"--structured-outputs-config.backend {NAME} --enable-auto-tool-choice --tool-call-parser {NAME}"
+_hosts: dict[tuple[str, Any, str], Host] = {}
 
 
 def is_selected(config: Any) -> bool:
@@ -56,12 +56,16 @@ def host(config: Any) -> Host:
     from vllm.tokenizers import cached_tokenizer_from_config
 
     extra = config.additional_config if isinstance(config.additional_config, dict) else {}
-    model = config.model_config
-    return _host(cached_tokenizer_from_config(model), extra.get(FORMAT_KEY, "auto"), model.get_vocab_size())
+    model, format = config.model_config, extra.get(FORMAT_KEY, "auto")
+    tokenizer = cached_tokenizer_from_config(model)
+    key = (model.model, tokenizer, format)
+    if key not in _hosts:
+        from constrained.serving.host import Host
 
-
-@lru_cache(maxsize=4)
-def _host(tokenizer: Any, format: str, vocab_size: int) -> Host:
-    from constrained.serving.host import Host
-
-    return Host(tokenizer, format, vocab_size)
+        stops = model.try_get_generation_config().get(
+            "eos_token_id"
+        )  # The engine adds them to every request.
+        _hosts[key] = Host(
+            tokenizer, format, model.get_vocab_size(), [stops] if type(stops) is int else stops or ()
+        )
+    return _hosts[key]

@@ -47,8 +47,6 @@ class Drafter(BaseSpeculator):
         self._host = host(vllm_config)
         self._slots: dict[int, _Slot] = {}
         self._compiles = ThreadPoolExecutor(1)  # A large schema must not hold up the model.
-        # Every place needs a real token. After a call, this one is likely to be right.
-        self._padding = self._host.compiler.compile_json_schema({}).stop_token_ids[:1] or [0]
 
     def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
         pass
@@ -76,7 +74,7 @@ class Drafter(BaseSpeculator):
     def propose(self, input_batch: Any, *args: Any, dummy_run: bool = False, **kwargs: Any) -> torch.Tensor:
         size, count = input_batch.num_reqs, self._count
         drafts = [[]] * size if dummy_run or not self._slots else self._drafts(input_batch.idx_mapping[:size])
-        padded = [[*draft, *self._padding * count][:count] for draft in drafts]
+        padded = [self._host.padded(draft, count) for draft in drafts]
         tokens = torch.tensor(padded, dtype=torch.int64, device=self._device).view(size, count)
         return tokens if dummy_run else get_tp_group().broadcast(tokens)
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import vllm
+from vllm.sampling_params import StructuredOutputsParams
 
 from constrained import ParseError
 from constrained.schema.request import chat_tools
+from constrained.serving.plan import Plan
 
 from . import NAME, register
 from .config import FORMAT_KEY
-from .requests import Plan, is_foreign, make_plan, response_format_of
+from .requests import is_foreign, make_plan, response_format_of
 from .seams import render_chats
 
 
@@ -53,18 +55,18 @@ class LLM(vllm.LLM):
         plans: list[Plan | None] = []
         for conversation, prompt, params in zip(conversations, prompts, settings, strict=True):
             plans.append(None)
-            if not is_foreign(params.structured_outputs, bool(tools) and tool_choice != "none"):
+            if not is_foreign(params.structured_outputs, tools, tool_choice):
                 plans[-1] = plan = make_plan(
                     self.llm_engine.vllm_config,
                     params,
                     prompt,
-                    conversation[-1].get("content") if continues else None,
+                    prefill=conversation[-1].get("content") if continues else None,
                     tools=tools,
                     tool_choice=tool_choice,
                     parallel_tool_calls=parallel_tool_calls,
                     response_format=response_format or response_format_of(params.structured_outputs),
                 )
-                params.structured_outputs = plan.constraint
+                params.structured_outputs = StructuredOutputsParams(grammar=plan.payload)
                 params.all_stop_token_ids.update(plan.stops)
         outputs: list[Any] = self.generate(
             prompts, settings, use_tqdm=use_tqdm, lora_request=lora_request, priority=priority

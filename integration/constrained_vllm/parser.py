@@ -17,17 +17,18 @@ from vllm.tool_parsers import ToolParser
 
 from constrained import ParseError
 from constrained.reply.writer import Delta
+from constrained.serving.plan import Plan
 from constrained.serving.stream import TokenStream
+from constrained.serving.usage import ReasoningCount
 
-from .requests import Plan
-from .seams import plan_of
+from .seams import TESTED, plan_of
 
 
 class Selected(ToolParser):
     """What --tool-call-parser names. vLLM keeps calls only if a parser has such a class, and never runs this one."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise RuntimeError("constrained couldn't hook into this version of vLLM; install vllm==0.36.0")
+        raise RuntimeError(f"constrained couldn't hook into this version of vLLM; install vllm=={TESTED}")
 
 
 class ConstrainedParser(Parser):
@@ -62,7 +63,7 @@ class ConstrainedParser(Parser):
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         if self._plan:
-            return self._plan.host.reasoning_tokens(self._plan.grammar, token_ids)
+            return ReasoningCount(self._plan).add(token_ids)
         return int(self._stock.count_reasoning_tokens(token_ids)) if self._stock else 0
 
     def _find_plan(self, request: Any) -> Plan | None:

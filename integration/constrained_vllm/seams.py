@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import copy
-import inspect
-import pkgutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing
-from functools import cache, wraps
+from functools import cache
 from typing import Any, Literal, get_args
 
-from constrained import ConstrainedError
+from constrained.serving import seams
+from constrained.serving.seams import wrap
 
 from . import NAME
 from .config import check_config, check_flags, host, is_selected
@@ -50,35 +49,7 @@ _NEEDED = {
 
 
 def check() -> None:
-    for path, members in _NEEDED.items():
-        try:
-            found = pkgutil.resolve_name(path)
-            known = set(inspect.signature(found).parameters)
-            if inspect.isclass(found):
-                known |= {*dir(found), *getattr(found, "__private_attributes__", ())}
-            missing = [f"{path} has no {member}" for member in members.split() if member not in known]
-        except (AttributeError, ImportError):
-            missing = [f"{path} is gone"]
-        if missing:
-            from vllm import __version__
-
-            raise ConstrainedError(
-                f"constrained can't run on this vLLM, {__version__}: {missing[0]}. Install vllm=={TESTED}"
-            )
-
-
-def _wrap(path: str, wrapper: Callable[..., Any]) -> None:
-    """`wrapper` gets the original function, and then its arguments."""
-    home, _, name = path.replace(":", ".").rpartition(".")
-    owner = pkgutil.resolve_name(home)
-    member = inspect.getattr_static(owner, name)
-    original = member.__func__ if isinstance(member, classmethod) else member
-
-    @wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, classmethod(wrapped) if isinstance(member, classmethod) else wrapped)
+    seams.check("vLLM", TESTED, _NEEDED)
 
 
 @cache
@@ -87,9 +58,9 @@ def install() -> None:
 
     ToolParserManager.register_lazy_module(NAME, "constrained_vllm.parser", "Selected")
     for step in (
-        lambda: _wrap(f"{_ARGS}.from_cli_args", _from_cli_args),
-        lambda: _wrap(f"{_ARGS}.create_engine_config", _create_engine_config),
-        lambda: _wrap(f"{_MANAGER}.__init__", _start_manager),
+        lambda: wrap(f"{_ARGS}.from_cli_args", _from_cli_args),
+        lambda: wrap(f"{_ARGS}.create_engine_config", _create_engine_config),
+        lambda: wrap(f"{_MANAGER}.__init__", _start_manager),
         _allow_the_backend,
         _register_the_drafter,
     ):
@@ -135,12 +106,12 @@ def _create_engine_config(original: Any, self: Any, *args: Any, **kwargs: Any) -
 
 @cache
 def _take_requests() -> None:
-    _wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", _validate)
-    _wrap("vllm.v1.engine.async_llm:AsyncLLM.add_request", _add_request)
-    _wrap("vllm.parser.parser_manager:ParserManager.get_parser", _get_parser)
-    _wrap("vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat", _preprocess_chat)
-    _wrap("vllm.entrypoints.openai.responses.serving:split_delta", _split_delta)
-    _wrap(_RESPONSES_STREAM, _responses_stream)
+    wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", _validate)
+    wrap("vllm.v1.engine.async_llm:AsyncLLM.add_request", _add_request)
+    wrap("vllm.parser.parser_manager:ParserManager.get_parser", _get_parser)
+    wrap("vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat", _preprocess_chat)
+    wrap("vllm.entrypoints.openai.responses.serving:split_delta", _split_delta)
+    wrap(_RESPONSES_STREAM, _responses_stream)
 
 
 def _route(constraint: Any) -> None:
@@ -254,8 +225,8 @@ def _start_manager(original: Any, self: Any, vllm_config: Any) -> None:
 
 @cache
 def _take_steps() -> None:
-    _wrap(f"{_MANAGER}.grammar_init", _grammar_init)
-    _wrap(f"{_MANAGER}.grammar_bitmask", _grammar_bitmask)
+    wrap(f"{_MANAGER}.grammar_init", _grammar_init)
+    wrap(f"{_MANAGER}.grammar_bitmask", _grammar_bitmask)
 
 
 def _grammar_init(original: Any, self: Any, request: Any) -> None:

@@ -7,7 +7,6 @@ import asyncio
 import socket
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 from unittest import mock
 
 import uvicorn
@@ -22,11 +21,10 @@ from vllm.v1.engine.core_client import EngineCoreClient
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 
+from ..servers.clients import connect
+from ..servers.launch import TEMPLATE
 from ..support import GRANITE
-from .clients import connect
 from .server import OURS
-
-TEMPLATE = str(Path(__file__).with_name("thinking.jinja"))
 
 
 def parse_flags(*flags):

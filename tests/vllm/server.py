@@ -1,16 +1,9 @@
-"""Starts the real server on the CPU rig. The tests and the benchmarks share it."""
+"""How to start vLLM on its rig, and its dialect."""
 
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
-import time
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from ..servers.launch import launch, metric
 
 OURS = (
     "--structured-outputs-config.backend",
@@ -24,44 +17,30 @@ NGRAM_DRAFTS = (
     "--speculative-config",
     '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 2, "prompt_lookup_max": 3}',
 )
-_START_SECONDS = 400
+STOCK = ("--enable-auto-tool-choice", "--tool-call-parser", "granite4")
+DRAFTS = {"n-gram drafts": NGRAM_DRAFTS, "grammar drafts": GRAMMAR_DRAFTS}
+STOP_STRING_REASON = "stop_sequence"  # of the Messages API
 
 
-class Refused(Exception):
-    """The server ended before it was ready. The text is its log."""
+def serve(*flags: str, format: str = "auto") -> Any:
+    return launch(Path(__file__).with_name("rig"), *flags, "--additional-config.constrained_format", format)
 
 
-def _read(url: str) -> str:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
-        return str(response.read().decode())
+def steps(url: str) -> float:
+    """For each request, those in which it gained tokens."""
+    return sum(
+        metric(url, f"vllm:{name}_seconds_count") for name in ("time_to_first_token", "inter_token_latency")
+    )
 
 
-def metric(url: str, name: str) -> float:
-    lines = _read(f"{url}/metrics").splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(f"vllm:{name}{{"))
+def tokens(url: str) -> float:
+    return metric(url, "vllm:generation_tokens_total")
 
 
-@contextmanager
-def serve(*flags: str) -> Iterator[str]:
-    """Gives the server's URL."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, script = f"http://127.0.0.1:{port}", Path(__file__).parent / "rig" / "serve.sh"
-    with tempfile.NamedTemporaryFile("w+", prefix="vllm-", suffix=".log", errors="replace") as log:
-        command = [str(script), sys.prefix, str(port), *flags]
-        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        try:
-            for _ in range(_START_SECONDS):
-                with suppress(OSError):
-                    _read(f"{url}/health")
-                    break
-                if process.poll() is not None:
-                    raise Refused(Path(log.name).read_text(errors="replace"))
-                time.sleep(1)
-            else:
-                raise TimeoutError(Path(log.name).read_text(errors="replace"))
-            yield url
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+def running(url: str) -> float:
+    return metric(url, "vllm:num_requests_running")
+
+
+def constraint(kind: str, value: Any) -> dict[str, Any]:
+    """A request's fields for a regex, an EBNF (`grammar`) or a bare schema (`json`, as text)."""
+    return {"structured_outputs": {kind: value}}

@@ -1,11 +1,9 @@
-"""Replies that Granite can't be made to write, replayed through vLLM's serving layer in deltas of 1 to 6 tokens."""
+"""Replies that Granite can't be made to write, replayed through a server's serving layer in deltas of 1 to 6 tokens."""
 
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import cache, partial
-from random import Random
+from functools import partial
 
 import anthropic
 import openai
@@ -14,30 +12,12 @@ import pytest
 from constrained.serving.host import Host
 
 from .. import replies
-from ..support import tool
-from .clients import ENDS, Answer, ask, every_way
-from .replay import replaying
+from ..support import GRANITE, tool
+from . import SERVER
+from .clients import ENDS, Answer, every_way
 
 WEATHER = [tool("weather", city="string")]
 CITIES = [("weather", {"city": city}) for city in ("Oslo", "Lima", "Pune", "Kobe")]
-
-
-@pytest.fixture(scope="module")
-def replay():
-    with ExitStack() as stack:
-        front_end = cache(lambda format, flags: stack.enter_context(replaying(format, *flags)))
-
-        def run(format, text, opening, api, stream, *given, seed=0, flags=(), messages="Go.", **options):
-            clients, core, tokenizer = front_end(format, flags)
-            random = Random(seed)
-            core.script, core.size = (
-                [*tokenizer.encode(text), tokenizer.eos_token_id],
-                lambda: random.randint(1, 6),
-            )
-            extra = {"chat_template_kwargs": {"opening": opening}, **options.pop("extra", {})}
-            return ask(clients, api, stream, messages, *given, extra=extra, **{"max_tokens": 2000, **options})
-
-        yield run
 
 
 def failures():
@@ -140,6 +120,7 @@ def test_reasoning_is_split_off_without_tools(replay, api, stream):
     assert (answer.reasoning, answer.content) == ("Hm.", "Hello.")
 
 
+@pytest.mark.skipif(SERVER != "vllm", reason="an option of vLLM's")
 @pytest.mark.parametrize("api", ["chat", "responses"])
 @pytest.mark.parametrize("stream", [False, True])
 def test_reasoning_can_be_left_out(replay, api, stream):
@@ -151,7 +132,6 @@ def test_reasoning_can_be_left_out(replay, api, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stock_reasoning_parser_beside_ours(replay, stream):
-
     flags = ("--reasoning-parser", "qwen3")
     format, text, opening, tools, choice, parts = FAILURES["Qwen3-Next, required"]
     assert replay(format, text, opening, "chat", stream, tools, choice, flags=flags) == Answer(
@@ -161,14 +141,35 @@ def test_a_stock_reasoning_parser_beside_ours(replay, stream):
         replay(format, "Hm.</think>No call.", opening, "chat", stream, tools, choice, flags=flags)
 
 
+@every_way
+def test_a_budget_is_kept_by_the_masks(replay, api, stream):
+    """The Messages API takes no budget below 1,024."""
+    run = partial(replay, "qwen3", opening="<think>", api=api, stream=stream, budget=1024)
+    assert run(" so" * 1024 + "</think>Hi").content == "Hi"
+    with pytest.raises((openai.APIError, anthropic.APIError, AssertionError)):
+        run(" so" * 1025 + "</think>Hi")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_reasoning_tokens_are_counted(front_end, stream):
+    (client, _), core, tokenizer = front_end("qwen3", ())
+    core.script, core.size = [*tokenizer.encode("So, yes</think>Hi"), tokenizer.eos_token_id], lambda: 2
+    made = client.responses.create(
+        model=GRANITE, input="Open with <think>.", stream=stream, max_output_tokens=9
+    )
+    response = list(made)[-1].response if stream else made
+    assert response.usage.output_tokens_details.reasoning_tokens == 4
+
+
 def test_a_null_tool_choice_is_auto(replay):
     answer = replay("granite4", TWO_CALLS, "", "chat", False, WEATHER, extra={"tool_choice": None})
     assert answer.calls == CITIES[:2]
 
 
-def test_a_slow_compile_holds_up_no_other_request(replay, monkeypatch):
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_slow_compile_holds_up_no_other_request(replay, monkeypatch, api):
     """The first request's compile can end only once the second is answered."""
-    run, compile = partial(replay, "granite4", "Hi", "", "chat", False), Host.compile
+    run, compile = partial(replay, "granite4", "Hi", "", api, False), Host.compile
     begun, answered = threading.Event(), threading.Event()
 
     def slow(host, payload):

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import anthropic
 import openai
@@ -12,8 +13,11 @@ import pytest
 from constrained.serving.payload import Payload
 
 from ..support import GRANITE, tool
+from . import SERVER, of_server
 from .clients import ENDS, Answer, ask, chat_choices, connect, every_way
-from .server import GRAMMAR_DRAFTS, OURS, metric, serve
+
+server = of_server("server")
+constraint = server.constraint
 
 TOOLS = [tool("get_weather", city="string"), tool("get_time", zone={"enum": ["UTC", "CET"]})]
 OSLO, BOTH = "What is the weather in Oslo?", "What is the weather in Oslo and in Lima?"
@@ -30,7 +34,7 @@ APIS = ["chat", "responses", "messages"]
 
 @pytest.fixture(scope="module")
 def url():
-    with serve(*OURS, *GRAMMAR_DRAFTS) as url:
+    with server.serve(*server.OURS, *server.GRAMMAR_DRAFTS) as url:
         yield url
 
 
@@ -53,14 +57,52 @@ def every_answer(clients, *given, **options):
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_two_calls(url, clients, choice):
-    accepted = metric(url, "spec_decode_num_accepted_tokens_total")
+    saved = server.tokens(url) - server.steps(url)
     for api, answer in every_answer(clients, BOTH, TOOLS, choice):
         assert answer == Answer(ENDS["calls"][api], calls=CALLS) and len(set(answer.ids)) == 2
-    assert metric(url, "spec_decode_num_accepted_tokens_total") > accepted + 6 * 20
+    assert server.tokens(url) - server.steps(url) > saved + 6 * 20
 
 
 def test_one_call_at_most(clients):
     assert all(answer.calls == CALLS[:1] for _, answer in every_answer(clients, BOTH, TOOLS, parallel=False))
+
+
+def check_four_cities(clients):
+    """Stock servers lose calls on this request."""
+    question, cities = "What is the weather in Oslo, Lima, Pune and Kobe?", ["Oslo", "Lima", "Pune", "Kobe"]
+    ways = list(product((False, True), ("auto", "required"), (True, False)))
+    answers = at_once(
+        *(lambda w=w: ask(clients, "chat", w[0], question, TOOLS[:1], w[1], parallel=w[2]) for w in ways)
+    )
+    for (_, _, parallel), answer in zip(ways, answers, strict=True):
+        calls = [("get_weather", {"city": city}) for city in cities[: 4 if parallel else 1]]
+        assert answer == Answer("tool_calls", calls=calls) and len(set(answer.ids)) == len(calls)
+
+
+def test_four_cities(clients):
+    check_four_cities(clients)
+
+
+def check_min_tokens(clients):
+    def too_long(temperature):
+        extra = {"min_tokens": 20, "temperature": temperature, "top_p": 0.9}
+        with pytest.raises(openai.InternalServerError):
+            ask(clients, "chat", False, SUM, schema={"const": 5}, extra=extra)
+
+    *_, answer = at_once(
+        lambda: too_long(0), lambda: too_long(1), lambda: ask(clients, "chat", True, BOTH, TOOLS)
+    )
+    assert answer.calls == CALLS
+
+
+def test_options_that_ban_all_that_the_grammar_allows_harm_no_other_request(clients):
+    check_min_tokens(clients)
+
+
+def test_a_stop_token_of_the_request_never_cuts_a_call(clients, granite_tokenizer):
+    extra = {"stop_token_ids": [granite_tokenizer.encode("Oslo")[-1]]}
+    answer = ask(clients, "chat", True, OSLO, TOOLS, "get_weather", extra=extra)
+    assert answer.end == "tool_calls" and answer.calls != CALLS[:1]
 
 
 def test_a_named_tool(clients):
@@ -117,9 +159,7 @@ def test_prefilled_answers(clients):
         )
         assert list(json.loads('{"n":' + answer.content)) == ["n"]
         assert call == Answer("tool_calls", calls=CALLS[:1])
-        assert (
-            required.calls == CALLS[:1] and "Let me look" not in required.content
-        )  # Text may follow a call.
+        assert required.calls == CALLS[:1] and "Let me look" not in required.content
 
 
 def test_a_tool_loop(clients):
@@ -159,14 +199,9 @@ def test_cut_calls(clients):
         assert answer == Answer(ENDS["stop string"][api])
 
 
-def complete(clients, **constraint):
+def complete(clients, kind, value):
     options = {"model": GRANITE, "prompt": SUM, "max_tokens": 25, "temperature": 0}
-    return (
-        clients[0]
-        .completions.create(**options, extra_body={"structured_outputs": constraint})
-        .choices[0]
-        .text
-    )
+    return clients[0].completions.create(**options, extra_body=constraint(kind, value)).choices[0].text
 
 
 def test_requests_of_every_kind_in_one_batch(clients):
@@ -177,13 +212,13 @@ def test_requests_of_every_kind_in_one_batch(clients):
     date = {"type": "string", "format": "date"}
     plain, regex, ebnf, choice, tagged, called, bare, dated = at_once(
         own(),
-        own(structured_outputs={"regex": r"\d{3}-[a-c]"}),
-        own(structured_outputs={"grammar": 'root ::= "aye" | "nay"'}),
-        own(structured_outputs={"choice": ["si", "no"]}),
+        own(**constraint("regex", r"\d{3}-[a-c]")),
+        own(**constraint("grammar", 'root ::= "aye" | "nay"')),
+        own(**constraint("choice", ["si", "no"]) if SERVER == "vllm" else constraint("regex", "si|no")),
         own(response_format=tag),
         lambda: ask(clients, "responses", True, BOTH, TOOLS),
-        lambda: complete(clients, json=SCHEMA),
-        lambda: complete(clients, json=date),
+        lambda: complete(clients, "json", json.dumps(SCHEMA)),
+        lambda: complete(clients, "json", json.dumps(date)),
     )
     assert len(plain.split()) > 3 and re.fullmatch(r"\d{3}-[a-c]", regex) and ebnf in ("aye", "nay")
     assert (choice in ("si", "no"), tagged, called.calls) == (True, "It is.", CALLS)
@@ -202,8 +237,8 @@ def test_a_bad_schema_is_a_400_before_the_stream(clients, api, stream):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ({"use_beam_search": True}, "beam search"),
-        ({"structured_outputs": {"regex": "a"}}, "no room for tool calls"),
+        (constraint("regex", "a"), "no room for tool calls"),
+        *[({"use_beam_search": True}, "beam search")] * (SERVER == "vllm"),  # SGLang's chat has none.
     ],
 )
 def test_what_would_run_unconstrained_is_refused(clients, extra, message):
@@ -225,12 +260,12 @@ def test_forged_payloads_fail_alone(clients):
 
     def refusal(text):
         with pytest.raises(openai.BadRequestError):
-            complete(clients, grammar=text)
+            complete(clients, "grammar", text)
 
     *_, answer, text = at_once(
         *(lambda text=text: refusal(text) for text in forged),
         lambda: ask(clients, "chat", True, OSLO, TOOLS),
-        lambda: complete(clients, grammar=good),
+        lambda: complete(clients, "grammar", good),
     )
     assert answer.calls == CALLS[:1] and text.lstrip().startswith("<tool_call>")
 
@@ -242,7 +277,7 @@ def test_an_abort_frees_the_engine(url, clients):
     ) as chunks:
         assert next(chunk for chunk in chunks if chunk.choices[0].delta.tool_calls)
     assert ask(clients, "chat", False, OSLO, TOOLS).calls == CALLS[:1]
-    assert any(metric(url, "num_requests_running") == 0 or time.sleep(1) for _ in range(30))
+    assert any(server.running(url) == 0 or time.sleep(1) for _ in range(30))
 
 
 def test_tokens_after_an_ignored_stop_and_a_budget_that_the_model_has_no_use_for(clients):

@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from ..support import GRANITE, add_up
+from . import of_server
 
 every_way = pytest.mark.parametrize(
     ("api", "stream"),
@@ -33,8 +34,16 @@ class Answer:
 ENDS = {
     "calls": {"chat": "tool_calls", "responses": "completed", "messages": "tool_use"},
     "length": {"chat": "length", "responses": "incomplete", "messages": "max_tokens"},
-    "stop string": {"chat": "stop", "responses": "completed", "messages": "stop_sequence"},
+    "stop string": {
+        "chat": "stop",
+        "responses": "completed",
+        "messages": of_server("server").STOP_STRING_REASON,
+    },
 }
+
+
+def _in_our_words(message):
+    return message | {"reasoning": message.get("reasoning") or message.get("reasoning_content")}
 
 
 def chat_choices(client, stream, messages, **options):
@@ -42,7 +51,7 @@ def chat_choices(client, stream, messages, **options):
     if stream:
         deltas, ends = {}, {}
         for choice in (choice for chunk in made for choice in chunk.choices):
-            delta = choice.delta.model_dump(exclude_none=True)
+            delta = _in_our_words(choice.delta.model_dump(exclude_none=True))
             parts = [{name: delta[name]} for name in ("reasoning", "content") if delta.get(name)]
             deltas.setdefault(choice.index, []).extend(
                 parts + [{"tool_calls": [c]} for c in delta.get("tool_calls", ())]
@@ -50,11 +59,14 @@ def chat_choices(client, stream, messages, **options):
             ends[choice.index] = choice.finish_reason
         found = [(add_up(deltas[index]), ends[index]) for index in sorted(deltas)]
     else:
-        found = [(choice.message.model_dump(), choice.finish_reason) for choice in made.choices]
+        found = [
+            (_in_our_words(choice.message.model_dump()), choice.finish_reason) for choice in made.choices
+        ]
     answers = []
     for message, end in found:
         answers.append(answer := Answer(end, message["content"] or "", message.get("reasoning") or ""))
         calls = message["tool_calls"] or []
+        assert all(call.get("index", index) == index for index, call in enumerate(calls))
         for call in calls[:-1] if stream and end == "length" else calls:
             answer.add_call(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
     return answers
@@ -123,6 +135,7 @@ def _responses(client, stream, **options):
         events = list(response)
         assert events[-1].type != "error", events[-1].message
         response = events[-1].response
+        assert response.status != "failed", response.error.message
         items = [event.item for event in events if event.type == "response.output_item.done"]
         for item in items:
             if item.type == "function_call" and item.status == "completed":
@@ -162,6 +175,6 @@ def _messages(client, stream, **options):
     return answer
 
 
-def connect(url):
-    options = {"api_key": "none", "max_retries": 0, "timeout": 600}
+def connect(url, timeout=600):
+    options = {"api_key": "none", "max_retries": 0, "timeout": timeout}
     return openai.OpenAI(base_url=f"{url}/v1", **options), anthropic.Anthropic(base_url=url, **options)

@@ -1,6 +1,6 @@
 """Granite on the real server, on the CPU rig: engine steps under each kind of draft, and the calls' quality.
 
-make bench-vllm BFCL=file
+make bench-vllm BFCL=file, or make bench-sglang BFCL=file
 
 It counts and never times. It fails if drafts change a call, or if a call of ours is invalid or leaks.
 """
@@ -17,11 +17,11 @@ import jsonschema_rs
 import openai
 
 import constrained
-from tests.vllm.server import GRAMMAR_DRAFTS, NGRAM_DRAFTS, OURS, metric, serve
+from tests.servers import SERVER, of_server
 
 from .workloads import MODEL, arguments, read_bfcl
 
-_STOCK = ("--enable-auto-tool-choice", "--tool-call-parser", "granite4")
+server = of_server("server")
 _LEAK = re.compile(r'</?tool_call>|"arguments"\s*:')
 
 
@@ -49,18 +49,16 @@ def calls_of(choice: Any) -> list[tuple[str, str]]:
 def steps(requests: list[dict[str, Any]]) -> bool:
     """Requests share the engine's steps, so each one's are counted: those in which it gained tokens."""
     results = {}
-    for name, flags in ("no drafts", ()), ("n-gram drafts", NGRAM_DRAFTS), ("grammar drafts", GRAMMAR_DRAFTS):
-        with serve(*OURS, *flags) as url:
+    for name, flags in {"no drafts": (), **server.DRAFTS}.items():
+        with server.serve(*server.OURS, *flags) as url:
             calls = [calls_of(choice) for choice in ask_all(url, requests, temperature=0)]
-            count = metric(url, "time_to_first_token_seconds_count") + metric(
-                url, "inter_token_latency_seconds_count"
-            )
+            count = server.steps(url)
             results[name] = calls, count
             plain, most = results["no drafts"]
             same = sum(left == right for left, right in zip(calls, plain, strict=True))
-            tokens = metric(url, "generation_tokens_total")
+            tokens = server.tokens(url)
             print(
-                f"{name:16}{same} of {len(calls)} the same, {sum(map(len, calls))} calls, {tokens:.0f} tokens, "
+                f"{name:18}{same} of {len(calls)} the same, {sum(map(len, calls))} calls, {tokens:.0f} tokens, "
                 f"{count:.0f} steps, {most / count:.2f}x fewer",
                 flush=True,
             )
@@ -87,7 +85,7 @@ def quality(name: str, flags: tuple[str, ...], requests: list[dict[str, Any]]) -
     counts = Counter(
         dict.fromkeys(["finished calls", "invalid", "leaks", "cut", "required, no call", "errors"], 0)
     )
-    with serve(*flags) as url:
+    with server.serve(*flags) as url:
         choices = ask_all(url, requests, temperature=1)
     for request, choice in zip(requests, choices, strict=True):
         if isinstance(choice, Exception):
@@ -100,7 +98,7 @@ def quality(name: str, flags: tuple[str, ...], requests: list[dict[str, Any]]) -
         counts["leaks"] += bool(_LEAK.search(choice.message.content or ""))
         counts["cut"] += is_cut
         counts["required, no call"] += request["tool_choice"] == "required" and not calls
-    print(f"{name:16}" + "; ".join(f"{what}: {number}" for what, number in counts.items()), flush=True)
+    print(f"{name:18}" + "; ".join(f"{what}: {number}" for what, number in counts.items()), flush=True)
     return not (counts["invalid"] or counts["leaks"])
 
 
@@ -116,9 +114,9 @@ def main() -> None:
         for index, r in enumerate(requests)
     ]
     is_same = "steps" not in options.parts or steps(requests[: options.requests // 3])
-    is_clean = "ours" not in options.parts or quality("constrained", OURS, sampled)
+    is_clean = "ours" not in options.parts or quality("constrained", server.OURS, sampled)
     if "stock" in options.parts:
-        quality("stock vLLM", _STOCK, sampled)
+        quality(f"stock {SERVER}", server.STOCK, sampled)
     if not (is_same and is_clean):
         raise SystemExit("drafts changed a call, or a call was invalid or leaked")
 

@@ -1,0 +1,3 @@
+from ..servers.conftest import front_end, replay
+
+__all__ = ["front_end", "replay"]
