@@ -85,9 +85,8 @@ def test_four_cities(clients):
 
 def check_min_tokens(clients):
     def too_long(temperature):
-        extra = {"min_tokens": 20, "temperature": temperature, "top_p": 0.9}
         with pytest.raises(openai.InternalServerError):
-            ask(clients, "chat", False, SUM, schema={"const": 5}, extra=extra)
+            complete(clients, "json", '{"const": true}', min_tokens=20, temperature=temperature, top_p=0.9)
 
     *_, answer = at_once(
         lambda: too_long(0), lambda: too_long(1), lambda: ask(clients, "chat", True, BOTH, TOOLS)
@@ -199,9 +198,11 @@ def test_cut_calls(clients):
         assert answer == Answer(ENDS["stop string"][api])
 
 
-def complete(clients, kind, value):
+def complete(clients, kind, value, **extra):
     options = {"model": GRANITE, "prompt": SUM, "max_tokens": 25, "temperature": 0}
-    return clients[0].completions.create(**options, extra_body=constraint(kind, value)).choices[0].text
+    return (
+        clients[0].completions.create(**options, extra_body=constraint(kind, value) | extra).choices[0].text
+    )
 
 
 def test_requests_of_every_kind_in_one_batch(clients):

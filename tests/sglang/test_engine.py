@@ -134,12 +134,12 @@ def test_a_matcher_that_raises_fails_its_request_alone(manager, monkeypatch, pla
         well.accept_token(OPENER)
 
 
-@pytest.mark.parametrize("constraint", [{"regex": "1"}, {"json_schema": '{"const": 1}'}])
+@pytest.mark.parametrize("constraint", [{"regex": "true"}, {"json_schema": '{"const": true}'}])
 def test_min_tokens_never_meets_a_row_of_stop_tokens_alone(manager, constraint):
     for least in 1, 2:
         grammar = start(manager, min_new_tokens=least, **constraint)
         assert step_mask([grammar]).sum() < 1000
-        grammar.accept_token(*TOKENIZER.encode("1"))
+        grammar.accept_token(*TOKENIZER.encode("true"))
         assert step_mask([grammar]).sum() == (1 if least == 1 else SIZE)
 
 
