@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from itertools import groupby
 
 from ..schema.checked import Schema
+from ..schema.pattern import ANY_TEXT, Pattern
 from ..schema.request import Request
 from ..schema.shapes import Array, Node, Object, Strings
 from .ir import (
@@ -19,6 +20,7 @@ from .ir import (
     Record,
     Rule,
     Switch,
+    Syntax,
     Term,
     Then,
     choice,
@@ -30,7 +32,7 @@ from .ir import (
 )
 from .links import Links, split
 from .syntax import Expression
-from .text import GAP, Ban, FreeText, whitespace
+from .text import GAP, Ban, FreeText, raw_string, whitespace
 from .values import JsonValues, PairValues
 
 
@@ -119,7 +121,7 @@ class _Pairs:
         for part in pair.walk():
             closer = links.follow[part][0].text if part.kind in ("@key", "@value") else ""
             if part.kind == "@key":
-                key = FreeText(map(Ban, {closer, *markers}), "a key")
+                self._key_text = key = FreeText(map(Ban, {closer, *markers}), "a key")
                 self._any_key = Chars(key, key.start(), 0, closer.encode()[:1])
             elif part.kind == "@value":
                 followers = {after.text for after in links.texts_after(links.follow[part][0])}
@@ -143,9 +145,15 @@ class _Pairs:
         return self._after_plain_key(*node.shapes)
 
     def term(self, arguments: Node) -> Term:
-        after_key = partial(self._value, JsonValues())
-        return choice(
-            Members(Record(shape, self._any_key, self._before_first, self._before_next, after_key))
-            for shape in arguments.shapes
-            if isinstance(shape, Object)
+        syntax = Syntax(
+            self._key, self._before_first, self._before_next, partial(self._value, JsonValues()), {}
         )
+        return choice(
+            Members(Record(shape, syntax)) for shape in arguments.shapes if isinstance(shape, Object)
+        )
+
+    def _key(self, pattern: Pattern) -> Chars:
+        if pattern is ANY_TEXT:
+            return self._any_key
+        language = raw_string(self._key_text, pattern)
+        return Chars(language, (language.text.start(), pattern.start), 0, self._any_key.follow)

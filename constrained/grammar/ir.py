@@ -11,17 +11,20 @@ of a terminal.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum, auto
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from ..schema.pattern import ANY_TEXT, Pattern
+from ..schema.proofs import writable
 from ..schema.shapes import Node, Object
 
 ANY_BYTE = bytes(range(256))
-OTHER = -1  # in place of the index of a key that the schema doesn't declare
 
 
 class Language(Protocol):
@@ -157,106 +160,140 @@ class Rule:
         return self._body
 
 
+class Syntax(NamedTuple):
+    """How the members of an object are written. `value` is the term from the end of a key to the end of its member."""
+
+    key: Callable[[Pattern], Chars]
+    before_first: Term
+    before_next: Term
+    value: Callable[[Node], Term]
+    known: dict[
+        tuple[str, ...], Words
+    ]  # Objects with the same keys share them, so that their readings merge.
+
+
 class Record:
     """The members of an object: keys in any order, each at most once, the required ones all there.
 
-    Keys are spelled like `any_key`. `value` gives the term from the end of a key to the end of its member.
+    A set of declared keys is the bits of an int. A key's label is its bit's index, or for an undeclared key
+    the complement of the label that its text has.
     """
 
-    __slots__ = (
-        "_built",
-        "_names",
-        "_value",
-        "banned",
-        "before_first",
-        "before_next",
-        "keys",
-        "required",
-        "shape",
-        "undeclared",
-    )
+    __slots__ = ("_built", "_names", "banned", "implies", "keys", "required", "shape", "syntax", "undeclared")
 
-    def __init__(
-        self,
-        shape: Object,
-        any_key: Chars,
-        before_first: Term,
-        before_next: Term,
-        value: Callable[[Node], Term],
-    ) -> None:
+    def __init__(self, shape: Object, syntax: Syntax) -> None:
         self.shape = shape
-        self.before_first = before_first
-        self.before_next = before_next
-        self._value = value
+        self.syntax = syntax
         self._built: dict[int, Term] = {}
-        self._names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
-        self.keys = words(self._names, any_key.escapes, any_key.follow)
-        self.keys.keys_of = shape
-        self.undeclared = any_key if shape.extra.shapes else None
-        self.required = self.banned = 0  # a bit for each key; a banned one can hold no value
-        for index, name in enumerate(self._names):
-            self.required |= (name in shape.required) << index
-            self.banned |= (not shape.properties[name].shapes) << index
+        self._names = names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
+        if names not in syntax.known:
+            spelling = syntax.key(ANY_TEXT)
+            syntax.known[names] = Words(
+                [*map(str.encode, names)], spelling.escapes, spelling.follow, False, shape
+            )
+        self.keys = syntax.known[names]
+        pattern = shape.open_keys(_SHAPES)
+        self.undeclared = pattern and Undeclared(syntax.key(pattern), self.keys)
+        self.required = self.bits(shape.required)
+        self.banned = self.bits(shape.properties.keys() - writable(shape, _SHAPES))
+        self.implies = {
+            self.bits([name]): self.bits(others) for name, others in (shape.implies or {}).items()
+        }
+
+    def bits(self, names: Iterable[str]) -> int:
+        return sum([1 << bisect_left(self._names, name) for name in names])
 
     def after_key(self, label: int) -> Term:
         if label not in self._built:
-            node = self.shape.extra if label == OTHER else self.shape.properties[self._names[label]]
-            self._built[label] = self._value(node)
+            node = self.shape.others[~label] if label < 0 else self.shape.properties[self._names[label]]
+            self._built[label] = self.syntax.value(node)
         return self._built[label]
 
 
+_SHAPES = attrgetter("shapes")
+
+
 class Members(NamedTuple):
-    """What is left of a Record once the keys in `seen` are written."""
+    """What is left of a Record once the keys in `seen` are written, and as many `others` as make a difference."""
 
     record: Record
     seen: int = 0
-    started: bool = False
+    others: int = 0
+
+    @property
+    def lead(self) -> Term:
+        return self.record.syntax.before_next if self.seen or self.others else self.record.syntax.before_first
+
+    def outlook(self) -> tuple[int, bool, bool]:
+        """The declared keys that can't come next, whether an undeclared one can, and whether the end can."""
+        record, seen, others = self
+        shape, due, barred = record.shape, record.required | seen, seen | record.banned
+        for key, keys in record.implies.items():
+            due |= keys if key & seen else 0
+        lacks_other, is_open = shape.needs_other and not others, record.undeclared is not None
+        if shape.most is not None:
+            room = shape.most - due.bit_count() - others - lacks_other
+            barred |= 0 if room else ~due & (1 << len(record.keys.texts)) - 1
+            for key, keys in record.implies.items():
+                barred |= key if (keys & ~due).bit_count() > room else 0
+            is_open = is_open and (room > 0 or lacks_other)
+        is_enough = not shape.least or seen.bit_count() + bool(others) >= shape.least
+        return barred, is_open, due == seen and is_enough and not lacks_other
 
     def body(self) -> Term:
-        record, used = self.record, self.seen | self.record.banned
+        record, (barred, is_open, can_end) = self.record, self.outlook()
         keys: list[Term] = []
-        if used.bit_count() < len(record.keys.texts):
-            keys.append(Switch(Unused(record.keys, used), self.after))
-        if record.undeclared is not None:
-            keys.append(Switch(Undeclared(record.undeclared, record.keys), self.after_undeclared))
+        if barred.bit_count() < len(record.keys.texts):
+            keys.append(Switch(Unused(record.keys, barred), self.after))
+        if is_open and record.undeclared:
+            keys.append(Switch(record.undeclared, self.after_undeclared))
         if not keys:
             return EMPTY
-        more = Then(record.before_next if self.started else record.before_first, choice(keys))
-        return more if record.required & ~self.seen else Choice([more, EMPTY])
+        more = Then(self.lead, choice(keys))
+        return Choice([more, EMPTY]) if can_end else more
 
     def after(self, label: int) -> Term:
-        return Then(self.record.after_key(label), Members(self.record, self.seen | 1 << label, True))
+        return Then(self.record.after_key(label), Members(self.record, self.seen | 1 << label, self.others))
 
     def after_undeclared(self, label: int) -> Term:
-        return Then(self.record.after_key(OTHER), Members(self.record, self.seen, True))
+        return Then(self.record.after_key(~label), self.with_other())
+
+    def with_other(self) -> Members:
+        return Members(self.record, self.seen, 1 if self.record.shape.most is None else self.others + 1)
 
 
 class Series(Struct, eq=False):
-    """The items of an array. The last of `items` repeats."""
+    """The items of an array. The last of `items` repeats. In its place `special` comes as often as `quota` says."""
 
     items: list[Term]
     separator: Term
     least: int
     most: int | None
+    special: Term | None = None
+    quota: tuple[int, int | None] = (0, None)
 
 
 class Items(NamedTuple):
-    """What is left of a Series once `written` items are there."""
+    """What is left of a Series once `written` items are there, with `found` special ones."""
 
     series: Series
     written: int = 0
+    found: int = 0
 
     def body(self) -> Term:
-        series, written = self
+        series, written, found = self
         if written == series.most:
             return EMPTY
-        after = written + 1
+        after, last, (fewest, limit) = written + 1, len(series.items) - 1, series.quota
         if series.most is None:  # Stop counting once the count no longer matters.
-            after = min(after, max(series.least, len(series.items)))
-        more = Then(series.items[min(written, len(series.items) - 1)], Items(series, after))
-        if written:
-            more = Then(series.separator, more)
-        return more if written < series.least else Choice([more, EMPTY])
+            after = min(after, max(series.least, last + 1))
+        options = []
+        if series.most is None or series.most - after >= fewest - found:
+            options.append(sequence(series.items[min(written, last)], Items(series, after, found)))
+        if series.special and written >= last and found < (fewest if limit is None else limit):
+            options.append(sequence(series.special, Items(series, after, found + 1)))
+        more = sequence(series.separator, choice(options)) if written else choice(options)
+        return more if written < series.least or found < fewest else choice([more, EMPTY])
 
 
 class Empty:

@@ -26,7 +26,7 @@ _Span = tuple[int, int] | None
 
 
 @dataclass(frozen=True, slots=True)
-class _Mantissa:
+class Mantissa:
     signature: tuple[object, ...]
     text: str = field(compare=False)  # the first prefix seen with this signature
 
@@ -43,8 +43,8 @@ class Numbers:
 
     def __init__(self, shape: Number) -> None:
         self.shape = shape
-        self.description = _describe(shape)
-        self.start = _Mantissa((), "")
+        self.description = describe(shape)
+        self.start = Mantissa((), "")
         self._places = 0 if shape.integer else LIMITS.fraction_digits
         self._shift = 0 if shape.integer else -_LEAST_EXPONENT
         unit = 10 ** (self._places + self._shift)
@@ -55,17 +55,17 @@ class Numbers:
         self._bounds = ((max(low, 0), high), (max(-high, 0), -low if low < 0 else -1))
         self._digits = [[str(max(bound, 0)) for bound in bounds] for bounds in self._bounds]
 
-    def label(self, state: _Mantissa | _Exponent) -> int | None:
+    def label(self, state: Mantissa | _Exponent) -> int | None:
         if isinstance(state, _Exponent):
             return 0 if state.spans[0] else None
         if not state.text[-1:].isdigit():
             return None
-        negative, whole, fraction = _split(state.text)
+        negative, whole, fraction = split(state.text)
         value = self._value(whole, fraction or "")
         return 0 if self._meets(negative, value, value, 0) else None
 
-    def moves(self, state: _Mantissa | _Exponent) -> list[tuple[int, int, _Mantissa | _Exponent]]:
-        targets: dict[str, _Mantissa | _Exponent] = {}
+    def moves(self, state: Mantissa | _Exponent) -> list[tuple[int, int, Mantissa | _Exponent]]:
+        targets: dict[str, Mantissa | _Exponent] = {}
         if isinstance(state, _Exponent):
             if state.negative is not None:
                 signs = {"+": state.spans, "-": state.negative}
@@ -86,7 +86,7 @@ class Numbers:
 
     def _runs(self, text: str) -> list[str]:
         """The characters that may come next, in runs that lead to one state. Only a bound's next digit stands out."""
-        negative, whole, fraction = _split(text)
+        negative, whole, fraction = split(text)
         signs = [] if fraction is not None else ["-"] if not text else ["."] if whole and self._places else []
         has_room = (
             whole != "0" and len(whole) < LIMITS.integer_digits
@@ -102,12 +102,12 @@ class Numbers:
         cuts = sorted({0, int(not digits), 10, *edges, *(edge + 1 for edge in edges)})
         return signs + ["0123456789"[start:end] for start, end in pairwise(cuts)]
 
-    def _state(self, text: str) -> _Mantissa:
-        negative, whole, fraction = _split(text)
+    def _state(self, text: str) -> Mantissa:
+        negative, whole, fraction = split(text)
         digits = (whole + (fraction or "")).lstrip("0")
         low, high = (bound[: len(digits)] for bound in self._digits[negative])
         order = (digits > low) - (digits < low), (digits > high) - (digits < high)
-        return _Mantissa((negative, len(whole), fraction and len(fraction), len(digits), order), text)
+        return Mantissa((negative, len(whole), fraction and len(fraction), len(digits), order), text)
 
     def _value(self, whole: str, fraction: str) -> int:
         return int(whole + fraction.ljust(self._places, "0"))
@@ -119,7 +119,7 @@ class Numbers:
         return max(first, -(-low // step)) <= min(last, high // step)
 
     def _is_live(self, text: str) -> bool:
-        negative, whole, fraction = _split(text)
+        negative, whole, fraction = split(text)
         if not whole:
             return self._bounds[negative][0] <= self._bounds[negative][1]
         first = self._value(whole, fraction or "")
@@ -135,8 +135,8 @@ class Numbers:
         lowest = max(len(self._digits[negative][0]) - 1 - self._places - self._shift, _LEAST_EXPONENT)
         return any(self._meets(negative, first, end - 1, exponent) for exponent in (lowest, lowest + 1))
 
-    def _exponent(self, state: _Mantissa) -> _Exponent | None:
-        negative, whole, fraction = _split(state.text)
+    def _exponent(self, state: Mantissa) -> _Exponent | None:
+        negative, whole, fraction = split(state.text)
         if not (self._places and state.text[-1:].isdigit()):
             return None
         if self.label(state) is None and (len(whole) > 1 or whole == "0"):
@@ -152,7 +152,7 @@ class Numbers:
         return _Exponent(_spans(least, most), _spans(-most, -least))
 
 
-def _split(text: str) -> tuple[bool, str, str | None]:
+def split(text: str) -> tuple[bool, str, str | None]:
     whole, point, fraction = text.lstrip("-").partition(".")
     return text.startswith("-"), whole, fraction if point else None
 
@@ -170,7 +170,7 @@ def _after(span: _Span, digit: int, rest: int) -> _Span:
     return span and _clip(span[0] - digit * 10**rest, span[1] - digit * 10**rest, rest)
 
 
-def _describe(shape: Number) -> str:
+def describe(shape: Number) -> str:
     bounds = [
         f" {word} {bound if bound.denominator == 1 else float(bound)}"
         for word, bound in (("from", shape.low), ("up to", shape.high))

@@ -71,13 +71,13 @@ class FreeText:
     def __init__(self, bans: Iterable[Ban], description: str, closer: str = "", lines: bool = False) -> None:
         self.description = description
         self.closer = closer
-        self._bans = tuple(bans)
+        self.bans = tuple(bans)
         self._moves: dict[Watch, list[tuple[int, int, Watch]]] = {}
-        places = {ban.where for ban in self._bans}
+        places = {ban.where for ban in self.bans}
         self._remembered = "\n" * (lines or Where.LINE_START in places) + "`" * (
             Where.NOT_AFTER_BACKTICK in places
         )
-        self.alphabet = frozenset("".join(ban.text for ban in self._bans) + WHITESPACE + "`") - {
+        self.alphabet = frozenset("".join(ban.text for ban in self.bans) + WHITESPACE + "`") - {
             GAP,
             UNQUOTED,
         }
@@ -94,7 +94,7 @@ class FreeText:
     def _find_moves(self, state: Watch) -> list[tuple[int, int, Watch]]:
         pending = state.pending.union(
             ban.text
-            for ban in self._bans
+            for ban in self.bans
             if ban.where is Where.ANYWHERE
             or (state.last == "\n" if ban.where is Where.LINE_START else state.last != "`")
         )
@@ -146,15 +146,13 @@ class RawString:
         return [move for move in self._product(state) if self.fits(move[2], 0, None)]
 
     def _product(self, state: tuple[Watch, int]) -> list[tuple[int, int, tuple[Watch, int]]]:
-        watched = self.text.moves(state[0])
-        return [
-            (low, high, (watch, target))
-            for first, last, target in self.pattern.moves(state[1])
-            for low, high, watch in charsets.clip(watched, ((first, last),))
-        ]
+        return charsets.overlay(self.text.moves(state[0]), self.pattern.moves(state[1]))
 
     def label(self, state: tuple[Watch, int]) -> int | None:
-        return None if self.pattern.label(state[1]) is None else self.text.label(state[0])
+        """A value's comes from its text, and a key's from its pattern."""
+        ours = self.pattern.label(state[1])
+        theirs = None if ours is None else self.text.label(state[0])
+        return None if theirs is None else ours or theirs
 
     @property
     def reach(self) -> int:
@@ -180,8 +178,14 @@ class RawString:
 @lru_cache(maxsize=256)
 def raw_string(text: FreeText, pattern: Pattern) -> RawString:
     """A pattern that spells the closer out could force a ban. It alone then says where the value ends."""
-    others = charsets.complement(charsets.of(text.alphabet))
-    narrow = [ranges for ranges in pattern.sets if not charsets.clip([(*r, 0) for r in ranges], others)]
-    if all(any(charsets.contains(ranges, ord(character)) for ranges in narrow) for character in text.closer):
-        text = FreeText((), text.description, lines=True)
+    alphabet = charsets.of(text.alphabet)
+    narrow = charsets.union(
+        pair
+        for ranges in pattern.sets
+        if ranges[-1][1] <= alphabet[-1][1] and charsets.union([*alphabet, *ranges]) == alphabet
+        for pair in ranges
+    )
+    closers = [text.closer] if text.closer else [ban.text for ban in text.bans]
+    if any(all(charsets.contains(narrow, ord(character)) for character in closer) for closer in closers):
+        text = FreeText((), text.description, lines=bool(text.closer))
     return RawString(text, pattern)

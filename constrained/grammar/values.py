@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from ..schema.shapes import BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
+from ..schema.pattern import ANY_TEXT, Pattern
+from ..schema.scalars import distinct_texts
+from ..schema.shapes import ANYTHING, BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
 from .ir import (
     EMPTY,
     NEVER,
@@ -18,6 +20,7 @@ from .ir import (
     Rule,
     Series,
     Switch,
+    Syntax,
     Term,
     Then,
     Words,
@@ -28,6 +31,7 @@ from .ir import (
     stretch,
     words,
 )
+from .multiples import multiples
 from .numbers import numbers
 from .text import LINE_START, FreeText, raw_string, whitespace
 
@@ -61,6 +65,10 @@ class _Punctuation:
         self.after_key = _Spot(escapes, self.quote, space, colon, space)
         self.item = _Spot(escapes, space)
         self.comma = stretch(space, comma)
+        self._escapes = escapes
+
+    def key(self, pattern: Pattern) -> Any:
+        return self.any_key if pattern is ANY_TEXT else _scalar(String(pattern), self._escapes)
 
 
 _punctuation = cache(_Punctuation)
@@ -69,11 +77,12 @@ _punctuation = cache(_Punctuation)
 class JsonValues:
     """The terms for the nodes of one schema, each built when it is first reached."""
 
-    __slots__ = ("_escapes", "_rules", "_signs")
+    __slots__ = ("_escapes", "_keys", "_rules", "_signs")
 
     def __init__(self, escapes: int = 0) -> None:
         self._escapes = escapes
         self._signs = _punctuation(escapes)
+        self._keys: dict[tuple[str, ...], Words] = {}
         self._rules: dict[Node, Rule] = {}
 
     def shapes(self, shapes: Iterable[Shape]) -> Term:
@@ -94,19 +103,11 @@ class JsonValues:
     def _shape(self, shape: Shape, spot: _Spot) -> Term:
         signs = self._signs
         if isinstance(shape, Object):
-            record = Record(shape, signs.any_key, signs.first_key, signs.next_key, self.after_key)
-            return Then(signs.open_object, Then(Members(record), signs.close_object))
+            syntax = Syntax(signs.key, signs.first_key, signs.next_key, self.after_key, self._keys)
+            return Then(signs.open_object, Then(Members(Record(shape, syntax)), signs.close_object))
         if isinstance(shape, Array):
-            items, most = list[Term](), shape.most
-            for node in (*shape.prefix, shape.items):
-                if not node.shapes:
-                    most = len(items) if most is None else min(most, len(items))
-                    break
-                items.append(self._node(node, signs.item))
-            return Then(
-                signs.open_array,
-                Then(Items(Series(items, signs.comma, shape.least, most)), signs.close_array),
-            )
+            items = self._distinct(shape) if shape.is_unique else self._items(shape)
+            return Then(signs.open_array, Then(items, signs.close_array))
         if isinstance(shape, Strings):
             return Then(
                 spot.quote, Then(words(shape.values, self._escapes + 1, signs.any_key.follow), signs.quote)
@@ -119,6 +120,30 @@ class JsonValues:
             return sequence(spot.lead, words(shape.texts, self._escapes))
         return sequence(spot.lead, _scalar(shape, self._escapes))
 
+    def _items(self, shape: Array) -> Term:
+        def item(node: Node) -> Term:
+            return self._node(node, self._signs.item) if node.shapes else NEVER
+
+        quota = shape.quota
+        items = [*map(item, shape.prefix), item(quota.ordinary if quota else shape.items)]
+        series = Series(items, self._signs.comma, shape.least, shape.most)
+        if quota:
+            series.special, series.quota = item(quota.special), quota[2:]
+        return Items(series)
+
+    def _distinct(self, shape: Array) -> Term:
+        """Items that come at most once are as the keys of an object, without their values."""
+        signs, kinds = self._signs, shape.items.shapes
+        if all(isinstance(kind, Strings) for kind in kinds):
+            texts = sorted({text for kind in kinds if isinstance(kind, Strings) for text in kind.values})
+            syntax = Syntax(signs.key, signs.first_key, signs.next_key, lambda node: signs.quote, {})
+        else:
+            texts, space = distinct_texts(shape.items), signs.item.lead
+            plain = Chars(ANY_TEXT, ANY_TEXT.start, self._escapes)
+            syntax = Syntax(lambda pattern: plain, space, Then(signs.comma, space), lambda node: EMPTY, {})
+        keys = Object(dict.fromkeys(texts, ANYTHING), frozenset(), {}, least=shape.least, most=shape.most)
+        return Members(Record(keys, syntax))
+
 
 @lru_cache(maxsize=1024)
 def _scalar(shape: Any, escapes: int) -> Any:
@@ -126,7 +151,7 @@ def _scalar(shape: Any, escapes: int) -> Any:
     if isinstance(shape, Constants):
         return literal(*shape.texts, escapes=escapes)
     if isinstance(shape, Number):
-        language = numbers(shape)
+        language = multiples(shape) if shape.step or shape.avoided else numbers(shape)
         return Chars(language, language.start, escapes)
     return Chars(
         shape.pattern, shape.pattern.start, escapes + 1, b"\\" if escapes else b'"', shape.least, shape.most

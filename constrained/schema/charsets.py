@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import sys
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from functools import cache
+from operator import itemgetter
+from typing import Any, TypeVar
 
 Target = TypeVar("Target")
 Ranges = tuple[tuple[int, int], ...]
 
 EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+_HIGH = itemgetter(1)
 
 
 def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -39,13 +45,32 @@ def contains(ranges: Ranges, code: int) -> bool:
 
 
 def clip(moves: Sequence[tuple[int, int, Target]], ranges: Ranges) -> list[tuple[int, int, Target]]:
-    """The parts of `moves` that lie inside `ranges`."""
+    """The parts of sorted `moves` that lie inside `ranges`."""
+    parts = []
+    for start, end in ranges:
+        for index in range(bisect_left(moves, start, key=_HIGH), len(moves)):
+            low, high, target = move = moves[index]
+            if low > end:
+                break
+            parts.append(move if start <= low and high <= end else (max(low, start), min(high, end), target))
+    return parts
+
+
+def overlay(
+    left: Sequence[tuple[int, int, Any]], right: Sequence[tuple[int, int, Any]]
+) -> list[tuple[int, int, tuple[Any, Any]]]:
+    """Where both have a move, the pair of their targets."""
     return [
-        (max(low, start), min(high, end), target)
-        for low, high, target in moves
-        for start, end in ranges
-        if low <= end and start <= high
+        (low, high, (ours, theirs))
+        for first, last, ours in left
+        for low, high, theirs in clip(right, ((first, last),))
     ]
+
+
+@cache
+def all_text() -> str:
+    """Each code point at its own index."""
+    return array("I", range(0x110000)).tobytes().decode(f"utf-32-{sys.byteorder[0]}e", "surrogatepass")
 
 
 def join(moves: Iterable[tuple[int, int, Target]]) -> list[tuple[int, int, Target]]:

@@ -6,10 +6,11 @@ import json
 from typing import Any
 
 from ..errors import LimitError, SchemaError
-from .dialect import Part, escape, resolve, standard
+from .dialect import Part, escape, subschemas
 from .flat import flat_arguments
 from .keywords import KEYWORDS, Relaxed
 from .normalize import Normalizer
+from .references import Document
 from .shapes import Node
 
 
@@ -32,8 +33,10 @@ class Schema:
             normalizer = Normalizer(schema, self.tool)
             node = normalizer.run()
             self.relaxed = tuple(normalizer.relaxed.values())
-            needs_validator = len(self.relaxed) > len(normalizer.void_enums)
-            self._validator = _validator(schema, normalizer.void_enums) if needs_validator else None
+            needs_validator = any(relaxed.keyword != "enum" for relaxed in self.relaxed)
+            self._validator = (
+                _validator(normalizer.document, normalizer.void_enums) if needs_validator else None
+            )
         except RecursionError:
             raise LimitError("the schema is nested too deeply", tool=self.tool) from None
         except SchemaError as error:
@@ -59,34 +62,26 @@ class Schema:
         return f"breaks {keyword!r}{f' at {pointer}' if pointer else ''}: {error.message:.200}"
 
 
-def _validator(root: Any, void_enums: set[str]) -> Any:
+def _validator(document: Document, void_enums: set[str]) -> Any:
     """Rewrites the schema in draft 2020-12, with the target of each `$ref` under `$defs`."""
     import jsonschema_rs  # Only relaxed schemas pay for loading it.
 
-    targets = [Part(root, "")]
+    targets = [document.root]
     numbers = {"": 0}
 
     def rewrite(schema: Any, pointer: str) -> Any:
-        if isinstance(schema, bool | list | tuple):  # `dependencies` holds lists of names too.
+        if isinstance(schema, bool):
             return schema
-        words = standard(schema, pointer)
+        words = document.words(Part(schema, pointer))
         if pointer in void_enums:
             del words["enum"]
-        for keyword, value in words.items():
-            here, holds = f"{pointer}/{keyword}", KEYWORDS[keyword].holds
-            if holds == "one":
-                words[keyword] = rewrite(value, here)
-            elif holds == "list":
-                words[keyword] = [rewrite(member, f"{here}/{i}") for i, member in enumerate(value)]
-            elif holds == "map":
-                words[keyword] = {
-                    name: rewrite(member, f"{here}/{escape(name)}") for name, member in value.items()
-                }
-            elif keyword == "$ref":
-                target = resolve(root, value, pointer)
-                if numbers.setdefault(target.pointer, len(targets)) == len(targets):
-                    targets.append(target)
-                words[keyword] = f"#/$defs/{numbers[target.pointer]}"
+        for container, key, part in subschemas(words, pointer):
+            container[key] = rewrite(*part)
+        if "$ref" in words:
+            target = document.resolve(words["$ref"], pointer)
+            if numbers.setdefault(target.pointer, len(targets)) == len(targets):
+                targets.append(target)
+            words["$ref"] = f"#/$defs/{numbers[target.pointer]}"
         return words
 
     definitions = {str(number): rewrite(*target) for number, target in enumerate(targets)}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from ..errors import SchemaError
-from .keywords import ACTIVE, FORMATS, KEYWORDS, Handling
+from .formats import FORMATS
+from .keywords import ACTIVE, KEYWORDS, Handling
 
 
 class Part(NamedTuple):
@@ -53,7 +53,8 @@ def _is_a(*types: type) -> Callable[[Any], bool]:
 _FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     keyword: (check, wanted)
     for keywords, check, wanted in (
-        ("minimum maximum multipleOf", _is_number, "a number"),
+        ("minimum maximum", _is_number, "a number"),
+        ("multipleOf", lambda v: _is_number(v) and 0 < v < math.inf, "a number above 0"),
         ("exclusiveMinimum exclusiveMaximum", lambda v: type(v) is bool or _is_number(v), "a number"),
         ("minLength maxLength minItems maxItems", _is_count, "a whole number, 0 or more"),
         ("minProperties maxProperties minContains maxContains", _is_count, "a whole number, 0 or more"),
@@ -116,7 +117,7 @@ def _types(value: Any, pointer: str) -> list[str]:
 _REFUSED = frozenset(name for name, keyword in KEYWORDS.items() if keyword.handling is Handling.REFUSED)
 _RESPELLED = _REFUSED.union(
     ("exclusiveMinimum", "exclusiveMaximum", "items", "format", "nullable"),
-    ("if", "then", "else", "minContains", "maxContains"),
+    ("if", "then", "else", "minContains", "maxContains", "dependencies"),
 )
 
 
@@ -131,6 +132,13 @@ def _respell(words: dict[str, Any], schema: dict[str, Any], pointer: str) -> Non
         words["items"] = True if schema.get("additionalItems") is None else schema["additionalItems"]
     if "format" in words and not (isinstance(words["format"], str) and words["format"] in FORMATS):
         del words["format"]
+    for name, needed in words.pop("dependencies", {}).items():
+        needed = [needed] if isinstance(needed, str) else needed
+        if isinstance(needed, list | tuple) and not _is_names(needed):
+            raise SchemaError(
+                f"must be a list of names, not {needed!r:.40}", f"{pointer}/dependencies/{escape(name)}"
+            )
+        words.setdefault("dependencies", {})[name] = needed
     for leader, followers in ("if", ("then", "else")), ("contains", ("minContains", "maxContains")):
         if leader not in words:
             for keyword in followers:
@@ -144,39 +152,14 @@ def _respell(words: dict[str, Any], schema: dict[str, Any], pointer: str) -> Non
             words["anyOf"] = [combinators, {"type": "null"}]
 
 
-def resolve(root: Any, reference: str, pointer: str) -> Part:
-    """The target of the `$ref` in the subschema at `pointer`. Nothing is ever fetched."""
-    here = f"{pointer}/$ref"
-    address, _, fragment = reference.partition("#")
-    resources = [part for part in _descend(root, pointer) if not part.pointer or _identifier(part.schema)]
-    if address:
-        resources = [part for part in resources if _identifier(part.schema) == address]
-    if not resources:
-        raise SchemaError(f"{reference!r} is not in this schema, and references are never fetched", here)
-    if fragment and not fragment.startswith("/"):
-        raise SchemaError(f"{reference!r} names an anchor; use a JSON pointer such as '#/$defs/name'", here)
-    wanted = resources[-1].pointer + unquote(fragment)
-    target = _descend(root, wanted)[-1]
-    if target.pointer != wanted:
-        raise SchemaError(f"{reference!r} points at nothing", here)
-    return target
-
-
-def _identifier(schema: Any) -> str:
-    identifier = schema.get("$id") if isinstance(schema, dict) else None
-    return identifier.partition("#")[0] if isinstance(identifier, str) else ""
-
-
-def _descend(value: Any, pointer: str) -> list[Part]:
-    """The values along `pointer`, as far as it leads."""
-    path = [Part(value, "")]
-    for step in pointer.split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(value, dict) and name in value:
-            value = value[name]
-        elif isinstance(value, list | tuple) and name in map(str, range(len(value))):
-            value = value[int(name)]
-        else:
-            break
-        path.append(Part(value, f"{path[-1].pointer}/{step}"))
-    return path
+def subschemas(words: dict[str, Any], pointer: str) -> Iterator[tuple[Any, Any, Part]]:
+    """Each one right under `words`, after its container and its key there. The containers are made copies."""
+    for keyword, value in words.items():
+        here, holds = f"{pointer}/{keyword}", KEYWORDS[keyword].holds
+        if holds == "one":
+            yield words, keyword, Part(value, here)
+        elif holds:
+            words[keyword] = members = list(value) if holds == "list" else dict(value)
+            for key, member in enumerate(value) if holds == "list" else value.items():
+                if not (keyword == "dependencies" and isinstance(member, list | tuple)):
+                    yield members, key, Part(member, f"{here}/{escape(str(key))}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from .dialect import TYPES
 from .keywords import ACTIVE
-from .shapes import ANYTHING, BY_TYPE, Array, Node, Object, Strings
+from .shapes import BY_TYPE, Array, Node, Object, Strings
 
 _PLAIN = {alias: Node([BY_TYPE[name]]) for alias, name in TYPES.items() if name != "any"}
 _OBJECT = frozenset({"type", "properties", "required"})
@@ -34,7 +34,7 @@ def flat_arguments(schema: Any) -> Node | None:
             return None
         properties[name] = node
     names = frozenset(required)
-    return Node([Object(properties, names, ANYTHING, True)]) if names <= properties.keys() else None
+    return Node([Object(properties, names, {})]) if names <= properties.keys() else None
 
 
 def flat_value(schema: Any, may_nest: bool = True) -> Node | None:

@@ -7,76 +7,95 @@ from typing import NamedTuple
 
 
 class Handling(Enum):
-    ENFORCED = "enforced by the masks"
-    RELAXED = "checked on the finished call"
-    REFUSED = "refused"
+    ENFORCED = "Enforced"
+    REFUSED = "Refused"
 
 
 class Keyword(NamedTuple):
     handling: Handling
-    applies_to: str | None = None  # a JSON type, or None for all
     holds: str | None = None  # subschemas: "one", a "list" or a "map" of them
+    unless: str = ""  # where it is relaxed after all
 
 
-_ENFORCED, _RELAXED, _REFUSED = Handling
+class Hard(Exception):
+    """A keyword can't be enforced here. The text says why."""
+
+
+_ENFORCED, _REFUSED = Handling
+_NEGATION = (
+    "what it rules out has a relaxed keyword; or ruling it out takes an undeclared key of some kind, a "
+    "repeated item or two kinds of item; or it is past a limit"
+)
+_PATTERN = (
+    "it has a back-reference, a word boundary, a look-behind or inline flags; or a look-ahead that is not "
+    "right after a leading ^; or it is past a limit"
+)
+_UNEVALUATED = "an anyOf beside it could evaluate some"
 
 KEYWORDS: dict[str, Keyword] = {
     "type": Keyword(_ENFORCED),
     "nullable": Keyword(_ENFORCED),
-    "enum": Keyword(_ENFORCED),
     "const": Keyword(_ENFORCED),
     "$ref": Keyword(_ENFORCED),
-    "allOf": Keyword(_ENFORCED, None, "list"),
-    "anyOf": Keyword(_ENFORCED, None, "list"),
-    "oneOf": Keyword(_ENFORCED, None, "list"),
-    "minimum": Keyword(_ENFORCED, "number"),
-    "maximum": Keyword(_ENFORCED, "number"),
-    "exclusiveMinimum": Keyword(_ENFORCED, "number"),
-    "exclusiveMaximum": Keyword(_ENFORCED, "number"),
-    "minLength": Keyword(_ENFORCED, "string"),
-    "maxLength": Keyword(_ENFORCED, "string"),
-    "pattern": Keyword(_ENFORCED, "string"),
-    "items": Keyword(_ENFORCED, "array", "one"),
-    "prefixItems": Keyword(_ENFORCED, "array", "list"),
-    "minItems": Keyword(_ENFORCED, "array"),
-    "maxItems": Keyword(_ENFORCED, "array"),
-    "properties": Keyword(_ENFORCED, "object", "map"),
-    "required": Keyword(_ENFORCED, "object"),
-    "additionalProperties": Keyword(_ENFORCED, "object", "one"),
-    "not": Keyword(_RELAXED, None, "one"),
-    "if": Keyword(_RELAXED, None, "one"),
-    "then": Keyword(_RELAXED, None, "one"),
-    "else": Keyword(_RELAXED, None, "one"),
-    "multipleOf": Keyword(_RELAXED, "number"),
-    "format": Keyword(_RELAXED, "string"),
-    "uniqueItems": Keyword(_RELAXED, "array"),
-    "contains": Keyword(_RELAXED, "array", "one"),
-    "minContains": Keyword(_RELAXED, "array"),
-    "maxContains": Keyword(_RELAXED, "array"),
-    "unevaluatedItems": Keyword(_RELAXED, "array", "one"),
-    "patternProperties": Keyword(_RELAXED, "object", "map"),
-    "propertyNames": Keyword(_RELAXED, "object", "one"),
-    "minProperties": Keyword(_RELAXED, "object"),
-    "maxProperties": Keyword(_RELAXED, "object"),
-    "dependentRequired": Keyword(_RELAXED, "object"),
-    "dependentSchemas": Keyword(_RELAXED, "object", "map"),
-    "dependencies": Keyword(_RELAXED, "object", "map"),
-    "unevaluatedProperties": Keyword(_RELAXED, "object", "one"),
+    "allOf": Keyword(_ENFORCED, "list"),
+    "anyOf": Keyword(_ENFORCED, "list"),
+    "minimum": Keyword(_ENFORCED),
+    "maximum": Keyword(_ENFORCED),
+    "exclusiveMinimum": Keyword(_ENFORCED),
+    "exclusiveMaximum": Keyword(_ENFORCED),
+    "minLength": Keyword(_ENFORCED),
+    "maxLength": Keyword(_ENFORCED),
+    "items": Keyword(_ENFORCED, "one"),
+    "prefixItems": Keyword(_ENFORCED, "list"),
+    "minItems": Keyword(_ENFORCED),
+    "maxItems": Keyword(_ENFORCED),
+    "properties": Keyword(_ENFORCED, "map"),
+    "required": Keyword(_ENFORCED),
+    "additionalProperties": Keyword(_ENFORCED, "one"),
+    "maxProperties": Keyword(_ENFORCED),
+    "dependentRequired": Keyword(_ENFORCED),
+    "enum": Keyword(
+        _ENFORCED, unless="in a tool, no member has the declared type: then only the type is checked"
+    ),
+    "oneOf": Keyword(_ENFORCED, "list", _NEGATION),
+    "not": Keyword(_ENFORCED, "one", _NEGATION),
+    "if": Keyword(_ENFORCED, "one", _NEGATION),
+    "then": Keyword(_ENFORCED, "one", _NEGATION),
+    "else": Keyword(_ENFORCED, "one", _NEGATION),
+    "multipleOf": Keyword(_ENFORCED, None, "it has more digits than a float holds"),
+    "pattern": Keyword(_ENFORCED, None, _PATTERN),
+    "patternProperties": Keyword(_ENFORCED, "map", _PATTERN),
+    "format": Keyword(_ENFORCED, None, "it is regex, idn-email or idn-hostname"),
+    "uniqueItems": Keyword(_ENFORCED, None, "the items are not all from one enum of scalars"),
+    "contains": Keyword(_ENFORCED, "one", "prefixItems, uniqueItems or another contains is beside it"),
+    "minContains": Keyword(_ENFORCED, None, "its contains is"),
+    "maxContains": Keyword(_ENFORCED, None, "its contains is"),
+    "propertyNames": Keyword(_ENFORCED, "one", "it is past a limit"),
+    "minProperties": Keyword(
+        _ENFORCED,
+        None,
+        "it could take two undeclared keys, which might be the same; or maxProperties and a dependency are beside it",
+    ),
+    "dependentSchemas": Keyword(_ENFORCED, "map", "it is past a limit"),
+    "dependencies": Keyword(_ENFORCED, "map", "it is past a limit"),
+    "unevaluatedProperties": Keyword(_ENFORCED, "one", _UNEVALUATED),
+    "unevaluatedItems": Keyword(_ENFORCED, "one", "an anyOf or a contains beside it could evaluate some"),
     "$dynamicRef": Keyword(_REFUSED),
     "$recursiveRef": Keyword(_REFUSED),
 }
 
 ACTIVE = frozenset(KEYWORDS)
-UNENFORCED = frozenset(name for name, keyword in KEYWORDS.items() if keyword.handling is not _ENFORCED)
 
-# The formats of the specification. Others, such as OpenAPI's "int32", are annotations.
-FORMATS = frozenset(
-    {
-        *("date", "time", "date-time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
-        *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uri-template", "uuid"),
-        *("json-pointer", "relative-json-pointer", "regex"),
-    }
-)
+
+def table() -> str:
+    """For docs/schemas.md."""
+    rows: dict[str, list[str]] = {}
+    for name, keyword in KEYWORDS.items():
+        text = keyword.handling.value + (f". Relaxed where {keyword.unless}" if keyword.unless else "")
+        rows.setdefault(text, []).append(f"`{name}`")
+    return "| Keywords | |\n|---|---|\n" + "".join(
+        f"| {', '.join(names)} | {text}. |\n" for text, names in rows.items()
+    )
 
 
 class Relaxed(NamedTuple):

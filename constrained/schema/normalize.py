@@ -1,178 +1,240 @@
 """JSON Schema to shapes.
 
-A node stands for a conjunction of subschemas. `$ref` and `allOf` add to the conjunction, `anyOf` and
-`oneOf` multiply it out into alternatives, and each alternative's keywords are merged type by type.
-Conjunctions are remembered, which closes the cycles of a recursive schema.
+A node stands for a conjunction of subschemas, or for what is left of a node without some others. Nodes are
+remembered, which closes the cycles of a recursive schema, and get their shapes when these are first asked
+for. Each alternative's keywords are merged type by type, and then what it excludes is subtracted.
+
+Whatever can't be enforced is left out, so a node may be too wide but never too narrow. It is noted on the
+node, and reported if a reply can reach that. A node with such a note is never subtracted.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Any
 
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
-from . import scalars
-from .dialect import Part, escape, resolve, standard
+from . import containers, scalars
+from .alternatives import Alternative, Exclusion, Expander, cycle_error
+from .dialect import Part
+from .difference import Difference, Rivals
 from .flat import flat_value
-from .keywords import KEYWORDS, UNENFORCED, Relaxed
-from .proofs import Branch, overlapping, remove_empty
-from .shapes import ANYTHING, BY_TYPE, NOTHING, Array, Node, Object, Shape
+from .keywords import ACTIVE, KEYWORDS, Hard, Relaxed
+from .proofs import children, needed, remove_empty
+from .references import Document
+from .shapes import ANYTHING, NOTHING, Node, Shape
 
 _ALL_TYPES = ("null", "boolean", "number", "string", "array", "object")
-_COMBINATORS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
-_OPENERS = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+_PEEKS = 10  # nodes that may be waiting on one another's shapes, to no more end than a short cut
 
 
-class _Alternative(NamedTuple):
-    parts: list[Part]  # in standard spelling
-    choices: dict[str, int]  # for each oneOf on the way, by pointer, the branch taken
+class _Mode(Enum):
+    WRITTEN = auto()  # what a reply may hold: a tool's objects are closed
+    WIDE = auto()  # what is ruled out: all that is valid by the specification
+    NARROW = auto()  # what is ruled out of that in turn
+
+
+class _Busy(Exception):
+    """A node's shapes are asked for while they are being made."""
 
 
 class Normalizer:
     """Reads one schema. `tool` is the tool's name, and turns on the rules for tools."""
 
     def __init__(self, schema: Any, tool: str | None) -> None:
-        self._schema = schema
+        self.document = Document(schema, tool is not None)
         self._tool = tool
-        self._nodes: dict[frozenset[tuple[str, int]], tuple[Node, list[Part]]] = {}
-        self._unread: list[tuple[Node, list[Part]]] = []
-        self._branches: list[list[Branch]] = []
-        self._steps = 0
-        self._may_be_empty = False
+        self._nodes: dict[Hashable, Node] = {}
+        self._sources: dict[Node, tuple[frozenset[Any], Any]] = {}  # what it meets, and what keeps that alive
+        self._pending: dict[
+            Node, tuple[_Mode, Callable[[], list[Shape]]] | None
+        ] = {}  # None while it is made
+        self._rivals: dict[Hashable, Rivals] = {}
+        self._notes: dict[Node, dict[str, str]] = {}  # the reason for each relaxed pointer
+        self._mode, self._current = _Mode.WRITTEN, NOTHING
+        self._steps = self._proof_steps = self._peeks = 0
         self.relaxed: dict[str, Relaxed] = {}
         self.void_enums: set[str] = set()  # the subschemas whose enum is left out
 
     def run(self) -> Node:
-        root = Node([])
-        self._read(root, [Part(self._schema, "")], is_arguments=self._tool is not None)
-        while self._unread:
-            self._read(*self._unread.pop())
-        if self._may_be_empty and (
-            cause := remove_empty([root, *(node for node, _ in self._nodes.values())])
-        ):
+        root = self._later(partial(self._read, [self.document.root], self._tool is not None), "")
+        nodes, seen = [root], {root, ANYTHING, NOTHING}
+        try:
+            for node in nodes:
+                for shape in self._force(node):
+                    for child in children(shape):
+                        if child in self._sources and child not in seen:
+                            seen.add(child)
+                            nodes.append(child)
+        except _Busy as busy:
+            raise cycle_error(busy.args[0].pointer) from None
+        if cause := remove_empty(nodes):
             wanted = "object of arguments" if cause is root and self._tool is not None else "finite value"
             raise SchemaError(f"no {wanted} can satisfy this schema", cause.pointer)
-        for pointer in overlapping(self._branches) if self._branches else ():
-            self._relax(pointer, "oneOf", "its branches may overlap")
+        for pointer, reason in (note for node in nodes for note in self._notes.get(node, {}).items()):
+            self.relaxed.setdefault(pointer, Relaxed(self._tool, pointer, pointer.rpartition("/")[2], reason))
         return root
 
-    def _relax(self, pointer: str, keyword: str, reason: str) -> None:
-        pointer = f"{pointer}/{keyword}"
-        self.relaxed.setdefault(pointer, Relaxed(self._tool, pointer, keyword, reason))
+    def relax(self, pointer: str, reason: str = "") -> None:
+        """`pointer` is the keyword's."""
+        self._notes.setdefault(self._current, {})[pointer] = (
+            reason or KEYWORDS[pointer.rpartition("/")[2]].unless
+        )
 
-    def _spend(self, steps: int, pointer: str) -> None:
+    def adopt(self, node: Node) -> None:
+        for note in self._notes.get(node, {}).items():
+            self.relax(*note)
+
+    def spend(self, steps: int, pointer: str) -> None:
         self._steps += steps
         if self._steps > LIMITS.schema_steps:
             reason = f"the schema has over {LIMITS.schema_steps} subschemas once its combinators are multiplied out"
             raise LimitError(reason, pointer)
 
-    def _node(self, parts: list[Part]) -> Node:
+    def prove(self, steps: int) -> None:
+        self._proof_steps += steps
+        if self._proof_steps > LIMITS.proof_steps:
+            raise Hard("the schema's negations take too long to work out")
+
+    # Nodes.
+
+    def node(self, parts: list[Part]) -> Node:
+        parts = [found for part in parts if (found := self._followed(part)).schema is not True]
         if not parts:
             return ANYTHING
+        if len(parts) == 1 and (flat := flat_value(parts[0].schema)):
+            return flat
         # One dict may stand at several pointers, and the members of an enum all stand at one.
-        key = frozenset([(part.pointer, id(part.schema)) for part in parts])
-        if key in self._nodes:
-            self._may_be_empty = True  # a cycle, perhaps
-        else:
-            self._nodes[key] = entry = (Node([], parts[0].pointer), parts)
-            self._unread.append(entry)
-        return self._nodes[key][0]
+        source = frozenset([(part.pointer, id(part.schema)) for part in parts])
+        if (source, self._mode) not in self._nodes:
+            if any(part.schema is False for part in parts):
+                return NOTHING
+            self._nodes[source, self._mode] = node = self._later(partial(self._read, parts), parts[0].pointer)
+            self._sources[node] = source, parts
+        return self._nodes[source, self._mode]
 
-    def _read(self, node: Node, parts: list[Part], is_arguments: bool = False) -> None:
-        branches = []
-        for alternative in self._conjoin(parts, ()):
-            shapes = self._shapes(alternative.parts, is_arguments)
-            node.shapes += shapes
-            if alternative.choices:
-                branches.append(Branch(shapes, alternative.choices))
-        if branches:
-            self._branches.append(branches)
-        self._may_be_empty |= not node.shapes
+    def _followed(self, part: Part) -> Part:
+        """All the subschemas that are only a `$ref` to one place share its node."""
+        for _ in range(4):
+            schema = part.schema
+            if type(schema) is not dict:
+                break
+            if type(reference := schema.get("$ref")) is not str:
+                return Part(True, part.pointer) if ACTIVE.isdisjoint(schema) else part
+            if len(ACTIVE.intersection(schema)) > 1:
+                break
+            part = self.document.resolve(reference, part.pointer)
+        return part
 
-    def _conjoin(self, parts: list[Part], trail: tuple[int, ...]) -> list[_Alternative]:
-        alternatives = self._alternatives(parts[0], trail)
-        for part in parts[1:]:
-            alternatives = self._product(alternatives, self._alternatives(part, trail), part.pointer)
-        return alternatives
+    def _rival(self, part: Part) -> Node:
+        mode, self._mode = self._mode, _Mode.NARROW if self._mode is _Mode.WIDE else _Mode.WIDE
+        try:
+            return self.node([part])
+        finally:
+            self._mode = mode
 
-    def _product(
-        self, left: list[_Alternative], right: list[_Alternative], pointer: str
-    ) -> list[_Alternative]:
-        sizes = [sum(len(alternative.parts) for alternative in side) for side in (left, right)]
-        self._spend(len(left) * len(right) + (sizes[0] * len(right) + sizes[1] * len(left)) // 4, pointer)
-        return [
-            _Alternative(a.parts + b.parts, a.choices | b.choices)
-            for a in left
-            for b in right
-            if all(a.choices.get(place, branch) == branch for place, branch in b.choices.items())
-        ]
+    def unlike(self, node: Node, part: Part) -> Node:
+        return self.without(node, self._rival(part), part.pointer)
 
-    def _alternatives(self, part: Part, trail: tuple[int, ...]) -> list[_Alternative]:
-        schema, pointer = part
-        self._spend(1, pointer)
-        if isinstance(schema, bool):
-            return [_Alternative([], {})] if schema else []
-        words = standard(schema, pointer)
-        alternatives = [_Alternative([Part(words, pointer)], {})]
-        if _COMBINATORS.isdisjoint(words):
-            return alternatives
-        if id(schema) in trail:
-            raise SchemaError("its references go round in a cycle that never reaches a value", pointer)
-        if len(trail) >= LIMITS.combinator_depth:
-            raise LimitError(f"references and combinators are over {LIMITS.combinator_depth} deep", pointer)
-        trail = (*trail, id(schema))
-        required = [Part(member, f"{pointer}/allOf/{i}") for i, member in enumerate(words.get("allOf", ()))]
-        if "$ref" in words:
-            required.insert(0, resolve(self._schema, words["$ref"], pointer))
-        if required:
-            alternatives = self._product(alternatives, self._conjoin(required, trail), pointer)
-        for keyword in "anyOf", "oneOf":
-            if keyword in words:
-                options = [
-                    _Alternative(parts, choices | {pointer: i} if keyword == "oneOf" else choices)
-                    for i, member in enumerate(words[keyword])
-                    for parts, choices in self._alternatives(Part(member, f"{pointer}/{keyword}/{i}"), trail)
-                ]
-                alternatives = self._product(alternatives, options, pointer)
-        return alternatives
+    def without(self, node: Node, rival: Node, pointer: str) -> Node:
+        source = self._sources[node][0] if node in self._sources else frozenset([node])
+        if rival in self._sources and self._sources[rival][0] <= source:
+            return NOTHING
+        key = source | {("without", rival)}, self._mode
+        if key not in self._nodes:
+            self._nodes[key] = rest = self._later(
+                partial(self._subtract_node, node, rival, pointer), node.pointer
+            )
+            self._sources[rest] = key[0], rival
+        return self._nodes[key]
 
-    def _shapes(self, parts: list[Part], is_arguments: bool) -> list[Shape]:
+    def _later(self, make: Callable[[], list[Shape]], pointer: str) -> Node:
+        node = Node([], pointer)
+        self._pending[node] = self._mode, make
+        return node
+
+    def _force(self, node: Node) -> list[Shape]:
+        if node in self._pending:
+            if (work := self._pending[node]) is None:
+                raise _Busy(node)
+            outer, self._pending[node] = (self._mode, self._current), None
+            self._mode, self._current = work[0], node
+            try:
+                node.shapes = work[1]()
+            except _Busy:
+                self._pending[node] = work
+                raise
+            finally:
+                self._mode, self._current = outer
+            del self._pending[node]
+        return node.shapes
+
+    def peek(self, node: Node) -> list[Shape] | None:
+        if node not in self._pending:
+            return node.shapes
+        if self._peeks == _PEEKS:
+            return None
+        self._peeks += 1
+        try:
+            return self._force(node)
+        except _Busy:
+            return None
+        finally:
+            self._peeks -= 1
+
+    # Shapes.
+
+    def _read(self, parts: list[Part], is_arguments: bool = False) -> list[Shape]:
+        found, expander = [Alternative()], Expander(self, self._is_possible)
+        for part in parts:
+            found = expander.expand(found, part)
+        return [shape for alternative in found for shape in self._shapes(alternative, is_arguments)]
+
+    def _is_possible(self, alternative: Alternative) -> bool:
+        """More may be added to the alternative, so its objects stay open, and its notes are dropped."""
+        outer = self._mode, self._current
+        self._mode, self._current = _Mode.WIDE if self._mode is _Mode.WIDE else _Mode.NARROW, Node([])
+        self.spend(4 + len(alternative.parts), alternative.parts[-1].pointer)
+        try:
+            return any(
+                all(self.peek(node) != [] for node in needed(shape)) for shape in self._shapes(alternative)
+            )
+        finally:
+            self._mode, self._current = outer
+
+    def _shapes(self, alternative: Alternative, is_arguments: bool = False) -> list[Shape]:
+        parts = alternative.parts
         types: Sequence[str] = ("object",) if is_arguments else _ALL_TYPES
         for words, _ in parts:
             if "type" in words:
                 types = _common(types, words["type"])
         values = self._values(parts)
         if values is not None:
-            types = _inhabited(types, values[0])
-        shapes: list[Shape | None] = []
+            types = scalars.inhabited(types, values[0])
+        found: list[Shape | None] = []
         for kind in types:
-            if kind in ("array", "object"):
-                pins = (
-                    [[]]
-                    if values is None
-                    else [[_pin(value, values[1])] for value in values[0] if scalars.type_of(value) == kind]
-                )
-                for pin in pins:
-                    whole = parts + pin
-                    shapes.append(
-                        self._array(whole) if kind == "array" else self._object(whole, is_arguments)
-                    )
+            if kind not in ("array", "object"):
+                shape = scalars.scalar(kind, parts, self.relax, self._mode is _Mode.WIDE)
+                found.append(shape if shape is None or values is None else scalars.enumerated(shape, *values))
                 continue
-            shape: Shape | None = BY_TYPE[kind]
-            if kind == "string":
-                shape = scalars.string(parts, self._relax)
-            elif kind in ("integer", "number"):
-                shape = scalars.number(parts, kind == "integer")
-            shapes.append(shape if shape is None or values is None else scalars.enumerated(shape, *values))
-        for words, pointer in parts:
-            for keyword in () if UNENFORCED.isdisjoint(words) else words:
-                applies_to = KEYWORDS[keyword].applies_to
-                if keyword in UNENFORCED and _common(types, [applies_to] if applies_to else _ALL_TYPES):
-                    self._relax(pointer, keyword, "the masks can't enforce it")
-        return [shape for shape in shapes if shape is not None]
+            pins = values and [
+                (containers.pin(v, values[1]),) for v in values[0] if scalars.type_of(v) == kind
+            ]
+            for pin in [()] if pins is None else pins:
+                if kind == "array":
+                    found.append(containers.array(self, parts + pin))
+                else:
+                    closes = self._tool is not None and self._mode is _Mode.WRITTEN
+                    found.append(containers.record(self, parts + pin, closes, is_arguments))
+        shapes = [shape for shape in found if shape is not None]
+        for exclusion in alternative.exclusions if shapes else ():
+            shapes = self._subtract(shapes, self._rivals_of(exclusion), exclusion.pointer, exclusion.taken)
+        return shapes
 
-    def _values(self, parts: list[Part]) -> tuple[list[Any], str] | None:
+    def _values(self, parts: Sequence[Part]) -> tuple[list[Any], str] | None:
         """The values that every `enum` and `const` admits, and where the last of these stands."""
         found = None
         for words, pointer in parts:
@@ -180,11 +242,13 @@ class Normalizer:
                 if keyword not in words:
                     continue
                 values = words["enum"] if keyword == "enum" else [words["const"]]
-                self._spend(len(values) // 16, pointer)
-                if keyword == "enum" and self._tool is not None and _is_void(words):
+                if len(values) > LIMITS.enum_members:
+                    raise LimitError(f"it has over {LIMITS.enum_members} members", f"{pointer}/enum")
+                self.spend(len(values) // 16, pointer)
+                if keyword == "enum" and self._tool is not None and scalars.is_void(words):
                     self.void_enums.add(pointer)
-                    self._relax(
-                        pointer, "enum", "no member has the declared type, so only the type is checked"
+                    self.relax(
+                        f"{pointer}/enum", "no member has the declared type, so only the type is checked"
                     )
                     continue
                 if found is not None:
@@ -193,63 +257,46 @@ class Normalizer:
                 found = (values, f"{pointer}/{keyword}")
         return found
 
-    def _array(self, parts: list[Part]) -> Array | None:
-        least, most = scalars.counts(parts, "minItems", "maxItems")
-        if most is not None and most < least:
-            return None
-        length = max((len(words.get("prefixItems", ())) for words, _ in parts), default=0)
-        nodes = []
-        for index in range(length + 1):
-            members = []
-            for words, pointer in parts:
-                if index < len(words.get("prefixItems", ())):
-                    members.append(Part(words["prefixItems"][index], f"{pointer}/prefixItems/{index}"))
-                elif "items" in words:
-                    members.append(Part(words["items"], f"{pointer}/items"))
-            nodes.append((len(members) == 1 and flat_value(members[0].schema)) or self._node(members))
-        return Array(nodes[:-1], nodes[-1], least, most)
+    # Negation.
 
-    def _object(self, parts: list[Part], is_arguments: bool) -> Object:
-        declared: dict[str, Any] = {}
-        required: list[str] = []
-        others = []
-        is_open = declares = False
-        for words, pointer in parts:
-            declared.update(words.get("properties", ()))
-            declares |= bool(words.get("properties")) or (is_arguments and "properties" in words)
-            required += words.get("required", ())
-            is_open = is_open or any(words.get(keyword, False) is not False for keyword in _OPENERS)
-            others += _undeclared(words, pointer)
-        for name in required:
-            declared.setdefault(name)
-        closed = self._tool is not None and declares and not is_open
-        for words, _ in parts if closed else ():
-            if not UNENFORCED.isdisjoint(words):
-                declared.update(dict.fromkeys(name for name in _mentioned(words) if name not in declared))
-        here = f"{parts[0].pointer}/properties" if parts else ""
-        try:
-            scalars.check_text("".join(declared), here)
-        except TypeError:
-            raise SchemaError("property names must be strings", here) from None
-        self._spend(len(declared) * len(parts), here)
-        properties = {}
-        for name, only in declared.items():
-            node = flat_value(only) if len(parts) == 1 else None
-            if node is None:
-                members = []
-                for words, pointer in parts:
-                    if name in words.get("properties", ()):
-                        members.append(
-                            Part(words["properties"][name], f"{pointer}/properties/{escape(name)}")
-                        )
-                    else:
-                        members += _undeclared(words, pointer)
-                if any(isinstance(schema, dict) and schema.get("required") is True for schema, _ in members):
-                    required.append(name)
-                node = self._node(members)
-            properties[name] = node
-        forbidden = any(part.schema is False for part in others)
-        return Object(properties, frozenset(required), NOTHING if forbidden else self._node(others), closed)
+    def _rivals_of(self, exclusion: Exclusion) -> Rivals:
+        key = exclusion.pointer, self._mode is _Mode.WIDE
+        if key not in self._rivals:
+            nodes = [self._rival(part) for part in exclusion.parts]
+            for node in nodes:
+                self._force(node)
+            self._rivals[key] = Rivals(self, nodes)
+        return self._rivals[key]
+
+    def _subtract_node(self, node: Node, rival: Node, pointer: str) -> list[Shape]:
+        shapes, _ = self._force(node), self._force(rival)
+        self.adopt(node)
+        return self._subtract(shapes, Rivals(self, [rival]), pointer)
+
+    def _subtract(self, shapes: list[Shape], rivals: Rivals, pointer: str, taken: int = -1) -> list[Shape]:
+        difference, result = Difference(self, pointer), list[Shape]()
+        for shape in shapes:
+            pieces = [shape]
+            for number, node, rival in rivals.near(shape):
+                if number == taken:
+                    continue
+                try:
+                    left = []
+                    for piece in pieces:
+                        if difference.are_apart(piece, rival):
+                            left.append(piece)
+                        elif node in self._notes:
+                            raise Hard(f"what it rules out depends on {next(iter(self._notes[node]))}")
+                        else:
+                            left += difference.pieces(piece, rival)
+                    if len(left) > len(pieces) and len(result) + len(left) > LIMITS.alternatives:
+                        raise Hard("it makes too many alternatives")
+                    pieces = left
+                except Hard as error:
+                    self.relax(pointer, str(error))
+                    break
+            result += pieces
+        return result
 
 
 def _common(left: Sequence[str], right: Sequence[str]) -> list[str]:
@@ -260,45 +307,3 @@ def _common(left: Sequence[str], right: Sequence[str]) -> list[str]:
     if "integer" not in common and all("integer" in side or "number" in side for side in (left, right)):
         common.append("integer")
     return common
-
-
-def _inhabited(types: Sequence[str], values: list[Any]) -> list[str]:
-    """Those of `types` that one of `values` has."""
-    kinds = set(map(scalars.type_of, values))
-    return [kind for kind in types if kind in kinds or (kind == "number" and "integer" in kinds)]
-
-
-def _is_void(words: dict[str, Any]) -> bool:
-    """Whether the enum has members, none of the type declared beside it. Null is left out of account."""
-    types = [kind for kind in words.get("type", ()) if kind != "null"]
-    values = [value for value in words["enum"] if value is not None]
-    return bool(types and values) and not _inhabited(types, values)
-
-
-def _undeclared(words: dict[str, Any], pointer: str) -> list[Part]:
-    """What one subschema asks of a key that it doesn't declare. `patternProperties` is relaxed."""
-    if "additionalProperties" not in words or "patternProperties" in words:
-        return []
-    return [Part(words["additionalProperties"], f"{pointer}/additionalProperties")]
-
-
-def _mentioned(words: Any) -> list[str]:
-    """The property names that relaxed conditions bring in. Closing the object must not shut them out."""
-    if isinstance(words, list | tuple):
-        return [name for item in words for name in ([item] if isinstance(item, str) else _mentioned(item))]
-    if not isinstance(words, dict):
-        return []
-    nested = [words.get(keyword) for keyword in ("required", "if", "then", "else", "allOf", "anyOf", "oneOf")]
-    for keyword in "properties", "dependentRequired", "dependentSchemas", "dependencies":
-        if isinstance(words.get(keyword), dict):
-            nested += [*words[keyword], *(() if keyword == "properties" else words[keyword].values())]
-    return _mentioned(nested)
-
-
-def _pin(value: Any, pointer: str) -> Part:
-    """A subschema that admits one array or object."""
-    if isinstance(value, dict):
-        members = {name: {"const": member} for name, member in value.items()}
-        return Part({"properties": members, "required": list(value), "additionalProperties": False}, pointer)
-    items = [{"const": item} for item in value]
-    return Part({"prefixItems": items, "minItems": len(value), "maxItems": len(value)}, pointer)

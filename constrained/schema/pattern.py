@@ -1,175 +1,123 @@
-"""A `pattern` as a deterministic automaton over characters.
+"""Regular languages over characters, as deterministic automata, and the algebra on them.
 
-First comes a nondeterministic one: a node for each character set of the expression, with the nodes
-that may follow it. A deterministic state is a set of nodes, held as the bits of an int. Bit 0 means
-that the text so far matches. Nodes that can't reach a match are removed, so every state but 0 is
-live. All states are found when compiling: a pattern with very many, such as `a.{24}b`, would
-otherwise stall each mask for seconds.
+All states are found when compiling: a pattern with very many, such as `a.{24}b`, would otherwise stall
+each mask for seconds. States that can't reach a match are removed. The functions are cached, so that
+equal schemas share one automaton, and with it the scans of the vocabulary.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from typing import Any
 
 from ..limits import LIMITS
-from . import charsets, regex
-from .charsets import Ranges
-from .regex import Anchor, Chain, Fork, HardPattern, Repeat, Set, Tree
+from . import charsets
+from .charsets import EVERYTHING, Ranges
+from .keywords import Hard
 
-_MATCH = 1
-_TAIL = 2  # The node that reads whatever comes after an unanchored match.
+Moves = list[tuple[int, int, Any]]
+_DEAD = -1
 
 
-def _members(bits: int) -> Iterator[int]:
+def members(bits: int) -> Iterator[int]:
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1
         bits ^= lowest
 
 
-class _Graph:
-    """Thompson's construction. A link is a node's number, a list of links, or (anchor, link)."""
-
-    def __init__(self, tree: Tree) -> None:
-        self.steps = 0
-        self.sets: list[Ranges] = [()]
-        self.links: list[object] = [[]]
-        anything = Repeat(Set(charsets.EVERYTHING), 0, None)
-        self.entry = self.link(Chain((anything, tree, anything)), 0)  # A pattern is a search.
-
-    def spend(self) -> None:
-        self.steps += 1
-        if self.steps > LIMITS.proof_steps or len(self.sets) > LIMITS.pattern_states:
-            raise HardPattern("it is too large")
-
-    def link(self, tree: Tree, after: object) -> object:
-        self.spend()
-        if isinstance(tree, Set):
-            self.sets.append(tree.ranges)
-            self.links.append(after)
-            return len(self.sets) - 1 if tree.ranges else []
-        if isinstance(tree, Anchor):
-            return (tree, after)
-        if isinstance(tree, Fork):
-            return [self.link(option, after) for option in tree.options]
-        if isinstance(tree, Chain):
-            for item in reversed(tree.items):
-                after = self.link(item, after)
-            return after
-        rest = [after]
-        if tree.most is None:
-            rest.append(self.link(tree.item, rest))
-        else:
-            for _ in range(tree.most - tree.least):
-                rest = [after, self.link(tree.item, rest)]
-        after = rest
-        for _ in range(tree.least):
-            after = self.link(tree.item, after)
-        return after
-
-    def reach(self, link: object, at_start: bool) -> int:
-        """The nodes that `link` leads to without reading a character."""
-        bits, seen, todo = 0, set(), [(link, False)]
-        while todo:
-            self.spend()
-            link, ended = todo.pop()
-            if isinstance(link, int):
-                bits |= (link == 0 or not ended) << link
-            elif isinstance(link, tuple):
-                if link[0].at_end or at_start:
-                    todo.append((link[1], ended or link[0].at_end))
-            elif isinstance(link, list) and (id(link), ended) not in seen:
-                seen.add((id(link), ended))
-                todo += [(option, ended) for option in link]
-        return bits
-
-
 class Pattern:
-    def __init__(self, tree: Tree, description: str) -> None:
+    """A state is a number. Its label is None unless the text so far matches. Only a key's has others than 0."""
+
+    start = 0
+
+    def __init__(
+        self,
+        description: str,
+        start: Hashable,
+        moves: Callable[[Any], Moves],
+        label: Callable[[Any], int | None],
+        most_states: float = LIMITS.pattern_states,
+    ) -> None:
         self.description = description
-        try:
-            graph = _Graph(tree)
-        except RecursionError:
-            raise HardPattern("its groups are nested too deeply") from None
-        follows = [graph.reach(link, False) for link in graph.links]
-        self._leaders = [0] * len(follows)
-        for node, bits in enumerate(follows):
-            for follower in _members(bits):
-                self._leaders[follower] |= 1 << node
-        live = layer = _MATCH
-        while layer := self._before(layer) & ~live:
-            live |= layer
-        self._follows = [bits & live for bits in follows]
-        self.sets: dict[Ranges, int] = defaultdict(int)  # each distinct set, and the nodes that read it
-        for node in _members(live & ~_MATCH):
-            self.sets[graph.sets[node]] |= 1 << node
-        self.start = _settled(graph.reach(graph.entry, True) & live)
-        self._moves = {self.start: self._find_moves(self.start)}
-        states, work = [self.start], 0
-        for state in states:
-            for _, _, target in self._moves[state]:
-                if target not in self._moves:
-                    work += len(self._classes) * target.bit_count()
-                    if len(states) > 1000 + 2 * len(follows) or work > LIMITS.proof_steps:
-                        raise HardPattern("its automaton has too many states")
-                    self._moves[target] = self._find_moves(target)
+        states, numbers, table = [start], {start: 0}, list[Moves]()
+        self._leaders: list[set[int]] = [set()]
+        for number, state in enumerate(states):
+            table.append(row := [])
+            for low, high, target in moves(state):
+                if (index := numbers.setdefault(target, len(states))) == len(states):
                     states.append(target)
+                    self._leaders.append(set())
+                self._leaders[index].add(number)
+                row.append((low, high, index))
+            if len(states) > most_states:
+                raise Hard("its automaton has too many states")
+        self._labels = list(map(label, states))
+        self._ends = [state for state, found in enumerate(self._labels) if found is not None]
+        live, todo = set(self._ends), self._ends.copy()
+        while todo:
+            todo += (found := self._leaders[todo.pop()] - live)
+            live |= found
+        self._table = [charsets.join(move for move in row if move[2] in live) for row in table]
+        self.labels = frozenset(found for found in self._labels if found is not None)
 
-    def _before(self, bits: int) -> int:
-        leaders = 0
-        for node in _members(bits):
-            leaders |= self._leaders[node]
-        return leaders
-
-    @cached_property
-    def _classes(self) -> list[tuple[int, int, int]]:
-        """The ranges of characters that no node tells apart, each with the nodes that read it."""
-        flips: dict[int, int] = defaultdict(int)
-        for ranges, nodes in self.sets.items():
-            for low, high in ranges:
-                flips[low] ^= nodes
-                flips[high + 1] ^= nodes
-        classes, nodes = [], 0
-        for low, end in pairwise(sorted(flips)):
-            nodes ^= flips[low]
-            classes.append((low, end - 1, nodes))
-        return classes
-
-    def moves(self, state: int) -> list[tuple[int, int, int]]:
-        return self._moves.get(state, [])
-
-    def _find_moves(self, state: int) -> list[tuple[int, int, int]]:
-        moves = []
-        for low, high, nodes in self._classes:
-            target = 0
-            for node in _members(state & nodes):
-                target |= self._follows[node]
-            if target:
-                moves.append((low, high, _settled(target)))
-        return charsets.join(moves)
+    def moves(self, state: int) -> Moves:
+        return self._table[state]
 
     def label(self, state: int) -> int | None:
-        return 0 if state & _MATCH else None
+        return self._labels[state]
 
-    def matches(self, text: str) -> bool:
-        state = self.start
+    def state_after(self, text: str) -> int:
+        state = 0
         for code in map(ord, text):
-            state = next((target for low, high, target in self.moves(state) if low <= code <= high), 0)
-        return bool(state & _MATCH)
+            row = self._table[state]
+            index = bisect_right(row, (code, 0x110000)) - 1
+            if index < 0 or row[index][1] < code:
+                return _DEAD
+            state = row[index][2]
+        return state
+
+    def label_of(self, text: str) -> int | None:
+        state = 0 if self is ANY_TEXT else self.state_after(text)
+        return None if state == _DEAD else self._labels[state]
+
+    @cached_property
+    def sets(self) -> set[Ranges]:
+        """Each set of characters that leads from one state to one other."""
+        groups = defaultdict(list)
+        for state, row in enumerate(self._table):
+            for low, high, target in row:
+                groups[state, target].append((low, high))
+        return set(map(tuple, groups.values()))
+
+    @cached_property
+    def finite(self) -> set[int]:
+        """The states from which only so many texts match."""
+        targets = [{target for _, _, target in row} for row in self._table]
+        found = [state for state, some in enumerate(targets) if not some]
+        for state in found:
+            for leader in self._leaders[state]:
+                if state in targets[leader]:
+                    targets[leader].remove(state)
+                    found += [] if targets[leader] else [leader]
+        return set(found)
 
     @cached_property
     def _layers(self) -> tuple[list[int], int]:
-        """Layer k holds the nodes with a match exactly k characters ahead. From the index given, they repeat."""
-        index, layer, steps = dict[int, int](), _MATCH, 0
+        """Layer k has a bit for each state with a match k characters ahead. From the index given, they repeat."""
+        leaders = [sum(1 << leader for leader in some) for some in self._leaders]
+        index, layer, steps = dict[int, int](), sum(1 << state for state in self._ends), 0
         while layer not in index:
             steps += 20 + layer.bit_count()
-            if steps > LIMITS.proof_steps:
-                raise HardPattern("it is too large to be combined with a length")
-            index[layer] = len(index)
-            layer = self._before(layer)
+            if steps > LIMITS.pattern_steps:
+                raise Hard("it is too large to be combined with a length")
+            index[layer], before = len(index), 0
+            for state in members(layer):
+                before |= leaders[state]
+            layer = before
         return list(index), index[layer]
 
     @property
@@ -180,31 +128,102 @@ class Pattern:
     def fits(self, state: int, least: int, most: int | None) -> bool:
         """Whether some match lies between `least` and `most` characters ahead."""
         if not least and most is None:
-            return bool(state)
+            return bool(self.labels)
         layers, cycle = self._layers
         last = least + len(layers) if most is None else min(most, least + len(layers))
-        period = len(layers) - cycle
-        return any(
-            state & layers[k if k < cycle else cycle + (k - cycle) % period] for k in range(least, last + 1)
-        )
+        period, bit = len(layers) - cycle, 1 << state
+        for k in range(least, last + 1):  # noqa: SIM110 (a generator would double the time of a counted mask)
+            if bit & layers[k if k < cycle else cycle + (k - cycle) % period]:
+                return True
+        return False
 
 
-def _settled(state: int) -> int:
-    """After an unanchored match nothing else matters."""
-    return _MATCH | _TAIL if state & _TAIL else state
+def _every(target: Any) -> Moves:
+    return [(low, high, target) for low, high in EVERYTHING]
 
 
-ANY_TEXT = Pattern(Chain(()), "text")
+ANY_TEXT = Pattern("text", 0, _every, lambda state: 0)
 
 
 @lru_cache(maxsize=256)
-def compile_pattern(source: str) -> tuple[Pattern, int, int | None]:
-    """The automaton, and bounds on the length: `^[a-z]{1,64}$` is counted outside the automaton."""
-    if len(source) > 20 * LIMITS.pattern_states:
-        raise HardPattern("it is too large")
-    tree, description = regex.read(source), f"text that matches /{source}/"
-    match tree:
-        case Chain((Anchor(False) as start, Repeat(Set() as item, least, most), Anchor(True) as end)):
-            if least > 1 or most is not None:
-                return Pattern(Chain((start, Repeat(item, 0, None), end)), description), least, most
-    return Pattern(tree, description), 0, None
+def of_length(least: int, most: int | None) -> Pattern:
+    def moves(count: int) -> Moves:
+        return [] if count == most else _every(count + 1 if most or count < least else count)
+
+    return Pattern("text of the right length", 0, moves, lambda count: 0 if count >= least else None)
+
+
+@lru_cache(maxsize=256)
+def listed(texts: frozenset[str], most_states: float = LIMITS.pattern_states) -> Pattern:
+    def moves(rests: frozenset[str]) -> Moves:
+        groups = defaultdict(set)
+        for rest in rests - {""}:
+            groups[ord(rest[0])].add(rest[1:])
+        return [(code, code, frozenset(groups[code])) for code in sorted(groups)]
+
+    return Pattern("a listed text", texts, moves, lambda rests: 0 if "" in rests else None, most_states)
+
+
+def product(
+    left: Pattern, right: Pattern, description: str, label: Callable[[Any, Any], int | None], **limit: float
+) -> Pattern:
+    """Reads a text with both. `label` is given their labels."""
+    needs_left = all(label(None, other) is None for other in (None, *right.labels))
+    needs_right = all(label(other, None) is None for other in (None, *left.labels))
+    steps = 0
+
+    def row(pattern: Pattern, state: int, is_needed: bool) -> Moves:
+        moves = [] if state == _DEAD else pattern.moves(state)
+        gaps = () if is_needed else charsets.complement(move[:2] for move in moves)
+        return sorted([*moves, *((low, high, _DEAD) for low, high in gaps)]) if gaps else moves
+
+    def moves(state: tuple[int, int]) -> Moves:
+        nonlocal steps
+        ours, theirs = row(left, state[0], needs_left), row(right, state[1], needs_right)
+        steps += len(ours) + len(theirs)
+        if steps > LIMITS.pattern_steps and not limit:
+            raise Hard("its automaton has too many states")
+        return charsets.overlay(ours, theirs)
+
+    def labels(state: tuple[int, int]) -> int | None:
+        return label(
+            *(None if at == _DEAD else side.label(at) for side, at in zip((left, right), state, strict=True))
+        )
+
+    return Pattern(description, (0, 0), moves, labels, **limit)
+
+
+@lru_cache(maxsize=256)
+def both(left: Pattern, right: Pattern) -> Pattern:
+    """With the labels of `left`."""
+    if right is ANY_TEXT or left is right or (left is ANY_TEXT and right.labels == {0}):
+        return left if right is ANY_TEXT else right
+    description = f"{left.description} and {right.description}"
+    return product(left, right, description, lambda ours, theirs: None if theirs is None else ours)
+
+
+@lru_cache(maxsize=256)
+def but(left: Pattern, right: Pattern, **limit: float) -> Pattern:
+    """With the labels of `left`."""
+    description = f"{left.description}, but not {right.description}"
+    return product(left, right, description, lambda ours, theirs: ours if theirs is None else None, **limit)
+
+
+@lru_cache(maxsize=256)
+def either(left: Pattern, right: Pattern) -> Pattern:
+    description = f"{left.description} or {right.description}"
+    return product(left, right, description, lambda ours, theirs: theirs if ours is None else ours)
+
+
+@lru_cache(maxsize=256)
+def classified(left: Pattern, right: Pattern, bit: int) -> Pattern:
+    """`left`, with `bit` set in the label of each text that matches `right` too."""
+    return product(left, right, "a key", lambda ours, theirs: ours if None in (ours, theirs) else ours | bit)
+
+
+@lru_cache(maxsize=256)
+def only(pattern: Pattern, labels: frozenset[int]) -> Pattern:
+    def label(state: int) -> int | None:
+        return pattern.label(state) if pattern.label(state) in labels else None
+
+    return pattern if pattern.labels <= labels else Pattern(pattern.description, 0, pattern.moves, label)

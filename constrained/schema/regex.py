@@ -7,18 +7,17 @@ Characters are code points, as under the `u` flag. The web's looser spellings (`
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
+from ..limits import LIMITS
 from . import charsets
 from .charsets import Ranges
+from .keywords import Hard
 
 
 class BadPattern(Exception):
     """The text is no regular expression."""
-
-
-class HardPattern(Exception):
-    """A regular expression that the automaton can't enforce."""
 
 
 class Set(NamedTuple):
@@ -43,7 +42,14 @@ class Anchor(NamedTuple):
     at_end: bool
 
 
-Tree = Set | Chain | Fork | Repeat | Anchor
+class Look(NamedTuple):
+    """A look-ahead."""
+
+    item: Tree
+    is_negative: bool
+
+
+Tree = Set | Chain | Fork | Repeat | Anchor | Look
 
 _CLASSES = {
     "d": ((0x30, 0x39),),
@@ -57,6 +63,8 @@ _DOT = charsets.complement(charsets.of("\n\r\u2028\u2029"))
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8}
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{([0-9]{1,18})(,([0-9]{0,18}))?\})\??")
 _GROUP = re.compile(r"\?:|\?P?<\w+>")
+_LOOK = re.compile(r"\?([=!])")
+_PROPERTY = re.compile(r"([pP])\{([A-Za-z_]{1,40}(?:=[A-Za-z_]{1,40})?)\}")
 _PAIR = re.compile(r"u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})")
 _CODE = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{([0-9a-fA-F]{1,6})\}|(0)(?![0-9])")
 _CONTROL_LETTER = re.compile(r"c([a-zA-Z])")
@@ -67,7 +75,7 @@ def read(source: str) -> Tree:
     try:
         tree = reader.fork()
     except RecursionError:
-        raise HardPattern("its groups are nested too deeply") from None
+        raise Hard("its groups are nested too deeply") from None
     if reader.index < len(source):
         raise BadPattern(f"unmatched ')' at offset {reader.index}")
     return tree
@@ -130,21 +138,24 @@ class _Reader:
         if character == "[":
             return Set(self.bracket())
         if character == "\\" and self.skip("b"):
-            raise HardPattern("it has a word boundary")
+            raise Hard("it has a word boundary")
         return Set(_DOT if character == "." else _scalars(self.member(character)))
 
     def group(self) -> Tree:
-        if not self.match(_GROUP) and self.skip("?"):
-            raise HardPattern("it has a look-around or inline flags")
+        look = self.match(_LOOK)
+        if not (look or self.match(_GROUP)) and self.skip("?"):
+            raise Hard("it has a look-behind or inline flags")
         tree = self.fork()
         if not self.skip(")"):
             raise BadPattern("a '(' is never closed")
-        return tree
+        return Look(tree, look[1] == "!") if look else tree
 
     def bracket(self) -> Ranges:
         negated = self.skip("^")
         ranges: list[tuple[int, int]] = []
         while not self.skip("]"):
+            if len(ranges) > LIMITS.pattern_steps:
+                raise Hard("it is too large")
             first = self.member(self.take())
             if self.source.startswith("-]", self.index) or not self.skip("-"):
                 ranges += _scalars(first)
@@ -169,14 +180,30 @@ class _Reader:
             return int(found[found.lastindex or 0], 16)
         if found := self.match(_CONTROL_LETTER):
             return ord(found[1]) % 32
+        if found := self.match(_PROPERTY):
+            return _property(found[2], found[1] == "P")
         letter = self.take()
         if letter in _CLASSES:
             return _CLASSES[letter]
         if letter in _CONTROLS:
             return _CONTROLS[letter]
         if letter.isascii() and letter.isalnum():
-            raise HardPattern(f"it has the escape \\{letter}")
+            raise Hard(f"it has the escape \\{letter}")
         return ord(letter)
+
+
+@lru_cache(maxsize=64)
+def _property(name: str, is_negated: bool) -> Ranges:
+    """Python's own tables lack the scripts and most other properties."""
+    import regex
+
+    try:
+        runs = regex.compile(rf"\P{{{name}}}+" if not is_negated else rf"\p{{{name}}}+").finditer(
+            charsets.all_text()
+        )
+    except regex.error:
+        raise BadPattern(f"{name!r} is not a Unicode property") from None
+    return charsets.complement((run.start(), run.end() - 1) for run in runs)
 
 
 def _scalars(member: int | Ranges) -> Ranges:

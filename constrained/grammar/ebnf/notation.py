@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
-from ...errors import SchemaError
+from ...errors import LimitError, SchemaError
+from ...limits import LIMITS
 from ...schema import charsets
 from ...schema.charsets import Ranges
 
@@ -87,11 +88,18 @@ class Rules:
         self._numbers: dict[Hashable, int] = {}
         self._rules: list[tuple[str, Callable[[], Expression]]] = []
         self._details: set[int] = set()
+        self._spent = 0
+
+    def spend(self, rules: int) -> None:
+        self._spent += rules
+        if self._spent > LIMITS.printed_rules:
+            raise LimitError(f"the grammar would take over {LIMITS.printed_rules} rules of EBNF")
 
     def name(self, key: Hashable, hint: str, build: Callable[[], Expression], is_detail: bool = False) -> str:
         """A reference to the rule for `key`. Details are printed after all other rules."""
         number = self._numbers.setdefault(key, len(self._rules))
         if number == len(self._rules):
+            self.spend(1)
             self._rules.append((hint, build))
             if is_detail:
                 self._details.add(number)

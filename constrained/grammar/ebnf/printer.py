@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from ..ir import (
-    OTHER,
     Chars,
     Choice,
     Hole,
@@ -85,41 +85,73 @@ class _Printer:
         )
 
     def _items(self, term: Items) -> Expression:
-        series, written = term
-        if written == series.most or written < max(len(series.items) - 1, 1):
+        series, written, _ = term
+        if series.special or written == series.most or written < max(len(series.items) - 1, 1):
             return self.rules.name(term, "items", lambda: self.expression(term.body()))
         item = chain(self.expression(series.separator), self.expression(series.items[-1]))
         return repeat(item, max(series.least - written, 0), series.most and series.most - written)
 
     def _in_order(self, term: Members) -> Expression:
         """The keys in the order of their declaration, and then any undeclared ones."""
-        record = term.record
-        labels = {word.decode(): index for index, word in enumerate(record.keys.texts)}
-        keys = [
-            name for name in record.shape.properties if not (term.seen | record.banned) >> labels[name] & 1
-        ]
+        record, shape = term.record, term.record.shape
+        keys = [(name, bit) for name in shape.properties if not (bit := record.bits([name])) & term.seen]
+        tied = reduce(or_, record.implies.values(), 0)
+        counts = shape.least if shape.most is None else shape.most
 
-        def lead(started: bool) -> Expression:
-            return self.expression(record.before_next if started else record.before_first)
+        def future(members: Members) -> Any:
+            return members.seen & tied, min(members.seen.bit_count(), max(counts, 1))
 
-        def member(label: int) -> Expression:
-            return self.expression(record.after_key(label))
+        def ways(members: Members, bit: int) -> list[Members]:
+            written = [] if members.outlook()[0] & bit else [members._replace(seen=members.seen | bit)]
+            return written + ([] if record.required & bit else [members])
 
-        def rest(index: int, started: bool) -> Expression:
-            return self.rules.name((term, index, started), "members", partial(body, index, started))
+        def rule(index: int, members: Members) -> str:
+            build = partial(body, index, members) if index < len(keys) else partial(self._others, members)
+            return self.rules.name((term, index, future(members)), "members", build)
 
-        def body(index: int, started: bool) -> Expression:
-            if index == len(keys):
-                if record.undeclared is None:
-                    return ""
-                other = self._terminal(
-                    Undeclared(record.undeclared, record.keys), lambda label: member(OTHER)
-                )
-                return repeat(chain(lead(started), other, rest(index, True)), 0, 1)
-            name = keys[index]
-            written = chain(
-                lead(started), text(name, record.keys.escapes), member(labels[name]), rest(index + 1, True)
+        def body(index: int, members: Members) -> Expression:
+            name, bit = keys[index]
+            key = chain(self.expression(members.lead), text(name, record.keys.escapes))
+            member = (
+                chain(key, self.expression(record.after_key(bit.bit_length() - 1)))
+                if not record.banned & bit
+                else None
             )
-            return written if name in record.shape.required else either([written, rest(index + 1, started)])
+            live = [after for after in ways(members, bit) if future(after) in layers[index + 1]]
+            return either(chain("" if after is members else member, rule(index + 1, after)) for after in live)
 
-        return rest(0, term.started)
+        layers = [{future(term): term}]  # Before each key, where the ones so far can have led.
+        for _, bit in keys:
+            layers.append(
+                {future(after): after for members in layers[-1].values() for after in ways(members, bit)}
+            )
+            self.rules.spend(len(layers[-1]))
+        layers[-1] = {key: members for key, members in layers[-1].items() if _can_close(members)}
+        for index, (_, bit) in reversed(list(enumerate(keys))):
+            layers[index] = {
+                key: members
+                for key, members in layers[index].items()
+                if any(future(after) in layers[index + 1] for after in ways(members, bit))
+            }
+        return rule(0, term) if layers[0] else None
+
+    def _others(self, members: Members) -> Expression:
+        """Undeclared keys, as far as any may come, and the end."""
+        record, (_, is_open, can_end), after = members.record, members.outlook(), members.with_other()
+        more = None
+        if is_open and _can_close(after):
+            other = self._terminal(record.undeclared, lambda label: self.expression(record.after_key(~label)))
+            # Only the count of the declared keys still matters.
+            key = (record, members.seen.bit_count() if record.shape.most is not None else 0, after.others)
+            more = chain(
+                self.expression(members.lead),
+                other,
+                self.rules.name(key, "members", partial(self._others, after)),
+            )
+        return either([more, "" if can_end else None])
+
+
+def _can_close(members: Members) -> bool:
+    """Without any more declared keys."""
+    _, is_open, can_end = members.outlook()
+    return can_end or (is_open and members.with_other().outlook()[2])
