@@ -48,7 +48,8 @@ lint: .venv/ready
 	$(BIN)/mypy
 
 conformance: .venv/ready
-	$(BIN)/python -m tests.conformance $(or $(DATA),$(error set DATA to the folder with cases/ and formats/))
+	$(BIN)/python -m tests.conformance $(or $(DATA),$(error set DATA to the folder with cases/, formats/ and data/))
+	$(BIN)/python -m tests.schema_conformance $(DATA)/data
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks.masks $(or $(BFCL),$(error set BFCL to the file of requests))

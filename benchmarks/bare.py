@@ -12,7 +12,9 @@ import xgrammar
 
 import constrained
 
-Matcher = tuple[Callable[[Any, int], object], tuple[Any, int], Callable[[int], bool]]  # fill, its target, accept
+Matcher = tuple[
+    Callable[[Any, int], object], tuple[Any, int], Callable[[int], bool]
+]  # fill, its target, accept
 
 
 class Bare:

@@ -38,7 +38,10 @@ def read_cases(path: Path, tokenizer: Any, count: int | None, seed: int) -> dict
     with gzip.open(path, "rt", encoding="utf-8") as file:
         rows = [json.loads(line) for line in file]
     random.Random(seed).shuffle(rows)
-    return {row["id"]: (row["schema"], [(tokens(t["data"]), t["valid"]) for t in row["tests"]]) for row in rows[:count]}
+    return {
+        row["id"]: (row["schema"], [(tokens(t["data"]), t["valid"]) for t in row["tests"]])
+        for row in rows[:count]
+    }
 
 
 def _judge(engine: Bare, case: Case) -> tuple[str, float]:
@@ -91,9 +94,15 @@ def coverage(engines: list[Bare], cases: dict[str, Case], is_verbose: bool) -> t
     common, is_sound = set(cases), True
     print(f"{f'{len(cases)} schemas':20}" + "".join(f"{title:>18}" for title in (*_OUTCOMES, "over 2 s")))
     for engine in engines:
-        found = list(tqdm(outcomes(engine, list(cases.values())), total=len(cases), leave=False, disable=None))
+        found = list(
+            tqdm(outcomes(engine, list(cases.values())), total=len(cases), leave=False, disable=None)
+        )
         counts, slow = Counter(outcome for outcome, _ in found), sum(seconds > 2 for _, seconds in found)
-        cells = [f"{counts['passes'] / len(cases):.1%}", *(counts[outcome] for outcome in _OUTCOMES[1:]), slow]
+        cells = [
+            f"{counts['passes'] / len(cases):.1%}",
+            *(counts[outcome] for outcome in _OUTCOMES[1:]),
+            slow,
+        ]
         print(f"{engine.name:20}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
         for name, (outcome, seconds) in zip(cases, found, strict=True):
             if outcome != "passes":
@@ -106,7 +115,9 @@ def coverage(engines: list[Bare], cases: dict[str, Case], is_verbose: bool) -> t
 
 def speed(engines: list[Bare], cases: list[Case]) -> None:
     """The compile, every mask and every accept of one valid instance. The engines take turns."""
-    jobs = [(schema, valid[0]) for schema, tests in cases if (valid := [t for t, is_valid in tests if is_valid])]
+    jobs = [
+        (schema, valid[0]) for schema, tests in cases if (valid := [t for t, is_valid in tests if is_valid])
+    ]
     times = {use: {engine.name: list[float]() for engine in engines} for use in ("new", "repeat")}
     gc.collect()
     for start in tqdm(range(0, len(jobs), _GAP), leave=False, disable=None):
@@ -119,7 +130,9 @@ def speed(engines: list[Bare], cases: list[Case]) -> None:
                     times[use][engine.name].append(1000 * (time.process_time() - begun))
     for use, columns in times.items():
         print(f"\n{f'{len(jobs)} that all pass, {use}':32}{'mean':>10}{'median':>10}{'p99':>10}  (ms)")
-        rows = [[sum(c) / len(c), sorted(c)[len(c) // 2], sorted(c)[len(c) * 99 // 100]] for c in columns.values()]
+        rows = [
+            [sum(c) / len(c), sorted(c)[len(c) // 2], sorted(c)[len(c) * 99 // 100]] for c in columns.values()
+        ]
         for name, row in zip(columns, rows, strict=True):
             print(f"  {name:30}" + "".join(f"{value:10.2f}" for value in row))
         if len(rows) > 1:
@@ -133,7 +146,9 @@ def main() -> None:
     parser.add_argument("--schemas", type=int, help="how many, picked at random (default: all)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--engines", nargs="+", help="the peers, by name (default: all)")
-    parser.add_argument("--verbose", action="store_true", help="name the schemas that ours fails or is slow on")
+    parser.add_argument(
+        "--verbose", action="store_true", help="name the schemas that ours fails or is slow on"
+    )
     options = parser.parse_args()
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     cases = read_cases(options.file, tokenizer, options.schemas, options.seed)

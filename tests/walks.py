@@ -92,13 +92,27 @@ def way_out(random, matcher):
         assert len(data) < 100_000, "no end in sight"
         paths, seen = [(position, b"")], {position}
         for position, path in paths:
-            if position.label is not None:
+            if position.label is not None or len(paths) > 2000:  # A large multipleOf has too many to try.
                 break
             edges = {target: byte for byte, target in position.edges().items() if target not in seen}
             seen.update(edges)
             paths += [(target, path + bytes([byte])) for target, byte in edges.items()]
-        assert position.label is not None, "a lexeme that can't end"
         data += path
+        if position.label is None:
+            assert len(paths) > 2000, "a lexeme that can't end"
+            continue
         entries = [entry for entry in rest.after(position.label).entries() if not entry[1].shadow]
         position, rest, _ = entries[-1] if random.random() < 0.7 else random.choice(entries)
     return data
+
+
+def instance(random, grammar, text, steps=25):
+    """A whole reply that follows `text` for a while, as far as the masks let it, and then goes its own way."""
+    matcher = grammar.matcher()
+    data = text.encode()[: matcher.validate_tokens(text.encode())]
+    tokens = []
+    for matcher, tokens in wander(random, grammar, data.decode(errors="ignore"), steps):  # noqa: B007
+        pass
+    ending = way_out(random, matcher)
+    assert matcher.validate_tokens([*ending, grammar.stop_token_ids[0]]) == len(ending) + 1, "no way out"
+    return (b"".join(map(grammar.compiler.token_bytes, tokens)) + ending).decode()

@@ -24,6 +24,11 @@ def _record(slot: int, tokens: Sequence[int] = ()) -> bytes:
 OPEN_RECORD = _record(-1)
 
 
+def _beyond_base(base: memoryview, extras: bytes) -> set[int]:
+    tokens = set(array("i", extras))
+    return tokens if len(tokens) < RECORD else {t for t in tokens if not base[t >> 3] >> (t & 7) & 1}
+
+
 class _Full(Exception):
     pass
 
@@ -57,7 +62,7 @@ class Records(dict[Mask, bytes]):
             raise TypeError(f"expected a mask from `Matcher.mask` or a Verdict, not {type(mask).__name__}")
         if mask.base is None:
             record = OPEN_RECORD
-        elif len(tokens := set(array("i", mask.extras))) < RECORD:
+        elif len(tokens := _beyond_base(mask.base, mask.extras)) < RECORD:
             record = _record(self._slot(Mask(mask.base, mask.code[:CODE_BYTES])), sorted(tokens))
         else:
             record = _record(self._slot(mask))

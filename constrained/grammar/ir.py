@@ -77,6 +77,12 @@ class Words(Struct, eq=False):
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
     keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
+    _is_plain: bool | None = None
+
+    def ends_in_alphanumerics(self) -> bool:
+        if self._is_plain is None:
+            self._is_plain = all(text[-1:].isalnum() for text in self.texts)
+        return self._is_plain
 
 
 class Chars(Struct, eq=False):

@@ -71,7 +71,10 @@ def remove_empty(nodes: list[Node]) -> Node | None:
                 return [node]
         return None if _has_enough(shape, has_value) else children(shape)
 
-    waiting, todo = defaultdict[Node, list[tuple[Node, Shape]]](list), [(node, shape) for node in nodes for shape in node.shapes]
+    waiting, todo = (
+        defaultdict[Node, list[tuple[Node, Shape]]](list),
+        [(node, shape) for node in nodes for shape in node.shapes],
+    )
     while todo:  # Children mostly come after their parents, and so are tried first.
         node, shape = item = todo.pop()
         if node in unproven:

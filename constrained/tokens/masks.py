@@ -19,6 +19,7 @@ from .splits import Frontier, Split, Splitter, pack
 from .vocabulary import Vocabulary
 
 _FEW = 24  # A split with more tokens than this goes into the shared row.
+_STAYING = (Along, Spelled)
 
 
 class Mask(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -83,15 +84,16 @@ class Masker:
         words: list[bytes] = []
         self._visit(self.splitter.root, threads, splits, words)
         is_complete = can_end(threads)
-        if not splits or splits[0].bits is None:
+        stays = (
+            splits and len(threads) == 1 and splits[0].stays is not None and type(threads[0][0]) in _STAYING
+        )
+        if not stays:
             key = (self, is_complete, *splits)
             mask = derived.get(key) or self._combine(key, splits, is_complete, b"")
             return mask.plus(b"".join(words)) if words else mask, b""
-        # A dense mask is met at step after step, so it gets all its tokens into a row of its own.
+        # This one is met at step after step, so it gets all its tokens into a row of its own.
         key = (self, is_complete, *splits, listed := b"".join(words))
         mask = derived.get(key) or self._combine(key, splits, is_complete, listed)
-        if splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) not in (Along, Spelled):
-            return mask, b""
         return mask, derived.get((self, splits[0])) or self._stays(splits[0])
 
     def only(self, tokens: Iterable[int]) -> Mask:

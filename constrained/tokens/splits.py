@@ -29,12 +29,14 @@ Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
 
 
 class Frontier:
-    __slots__ = ("children", "counted", "escapes", "nodes", "splits", "words")
+    __slots__ = ("children", "counted", "escapes", "follows_alphanumeric", "less", "nodes", "splits", "words")
 
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
         self.splits: dict[Position, Split] = {}
         self.counted: dict[Position, _Counts] = {}
+        self.less: dict[Frontier, Frontier] = {}
+        self.follows_alphanumeric: bool | None = None
         self.children: dict[int, Any] = {}  # These three are the WordWalker's.
         self.escapes: dict[tuple[str, int], Any] = {}
         self.words: dict[Any, Any] = {}
@@ -119,14 +121,10 @@ class Splitter:
             return self.word_walker.walk(frontier, position, silent, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
-            exits = self.collect(frontier, position.inner, silent, splits, words)
-            if taken := {
-                node
-                for _, end in self.collect(frontier, position.declared, silent, [], [])
-                for node in end.nodes
-            }:
-                left = [(label, [node for node in end.nodes if node not in taken]) for label, end in exits]
-                exits = [(label, self.frontier(nodes)) for label, nodes in left if nodes]
+            exits, declared = self.collect(frontier, position.inner, silent, splits, words), position.declared
+            if exits and (declared.label is not None or self._may_end(declared, exits)):
+                for _, taken in self.collect(frontier, declared, silent, [], []):
+                    exits = [(label, left) for label, end in exits if (left := self._less(end, taken)).nodes]
             return exits
         if type(position) is Counted:
             position = position.within(self.trie.depth)
@@ -136,6 +134,26 @@ class Splitter:
             self.charge(split.size)
         splits.append(split)
         return split.exits
+
+    def _may_end(self, declared: Any, exits: Exits) -> bool:
+        """In most vocabularies no token has a quote after a letter or a digit, and most keys end in one."""
+        if type(declared) is not Word or not declared.words.ends_in_alphanumerics():
+            return True
+        for _, end in exits:
+            if end.follows_alphanumeric is None:
+                end.follows_alphanumeric = any(
+                    chr(byte).isalnum() for byte in self.trie.labels[[*end.nodes]].tolist() if byte < 0x80
+                )
+            if end.follows_alphanumeric:
+                return True
+        return False
+
+    def _less(self, frontier: Frontier, taken: Frontier) -> Frontier:
+        if taken not in frontier.less:
+            nodes = set(taken.nodes)
+            frontier.less[taken] = self.frontier(node for node in frontier.nodes if node not in nodes)
+            self.charge(100)
+        return frontier.less[taken]
 
     def _split(self, frontier: Frontier, position: Position) -> Split:
         if type(position) is Counted:

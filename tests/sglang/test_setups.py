@@ -1,10 +1,9 @@
 """Real servers of other shapes. Each takes a minute to start."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
+from transformers import AutoConfig
 
 from ..servers.clients import ENDS, Answer, ask, connect
 from ..servers.launch import Refused
@@ -18,11 +17,12 @@ from ..servers.test_server import (
     every_answer,
 )
 from ..support import GRANITE
-from .engine import FOLDER
 from .server import GRAMMAR_DRAFTS, MODEL_TREES, NGRAM_DRAFTS, OURS, drafts, serve, steps, tokens
 
 OVERLAP = {"TRITON_INTERPRET": "1"}  # Without it, SGLang turns overlap off for drafts on a CPU.
 MODEL_CHAINS = drafts("STANDALONE", draft_model_path=GRANITE, num_steps=3, eagle_topk=1, num_draft_tokens=4)
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COUNT = r"(\d, ){5}end"
 SETUPS = {
     "no drafts, overlap": ((), {}),
     "no drafts, two HTTP workers": (("--disable-overlap-schedule", "--tokenizer-worker-num", "2"), {}),
@@ -37,10 +37,10 @@ SETUPS = {
 def check_a_mixed_batch(clients):
     called, own, plain = at_once(
         lambda: ask(clients, "chat", True, BOTH, TOOLS),
-        lambda: ask(clients, "chat", True, "Count.", extra={"regex": r"(\d, ){5}end"}),
+        lambda: ask(clients, "chat", True, "Count.", extra={"regex": COUNT}),
         lambda: ask(clients, "chat", True, "Is snow white?", max_tokens=12),
     )
-    assert called.calls == CALLS and re.fullmatch(r"(\d, ){5}end", own.content) and plain.content
+    assert called.calls == CALLS and re.fullmatch(COUNT, own.content) and plain.content
 
 
 @pytest.mark.parametrize("setup", SETUPS)
@@ -58,20 +58,20 @@ def test_the_same_calls_however_the_scheduler_runs(setup):
 
 @pytest.mark.parametrize(("width", "variables"), [(1, OVERLAP), (2, {})], ids=["chains, overlap", "trees"])
 def test_eagle(tmp_path, width, variables):
-    """Granite has no such head, so this is one with random weights. Nearly all its drafts are illegal."""
-    config = json.loads((Path(FOLDER) / "config.json").read_text())
-    sizes = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
-    head = {"architectures": ["LlamaForCausalLMEagle"], "model_type": "llama", "num_hidden_layers": 1}
-    head |= {
-        "tie_word_embeddings": False,
-        "max_position_embeddings": 4096,
-        **{key: config[key] for key in sizes},
-    }
-    (tmp_path / "config.json").write_text(json.dumps(head))
+    """SGLang can't put such a head on Granite. This one has random weights, so its drafts are mostly illegal."""
+    config = AutoConfig.from_pretrained(SMALL, num_hidden_layers=1, tie_word_embeddings=False)
+    config.architectures = ["LlamaForCausalLMEagle"]
+    config.save_pretrained(tmp_path)
     shape = {"num_steps": 2, "eagle_topk": width, "num_draft_tokens": 2 + width}
     flags = drafts("EAGLE", draft_model_path=tmp_path, draft_load_format="dummy", **shape)
-    with serve(*OURS, *flags, **variables) as url:
-        check_a_mixed_batch(connect(url))
+    with serve(*OURS, *flags, format="qwen3", MODEL=SMALL, **variables) as url:
+        clients, extra = connect(url), {"thinking_token_budget": 3}
+        called, own = at_once(
+            lambda: ask(clients, "chat", True, "What time is it?", TOOLS, "get_time", 300, extra=extra),
+            lambda: ask(clients, "chat", True, "Count.", extra={"regex": COUNT}),
+        )
+        assert called.calls in ([("get_time", {"zone": "UTC"})], [("get_time", {"zone": "CET"})])
+        assert re.fullmatch(COUNT, own.content)
 
 
 def test_half_the_flags():
