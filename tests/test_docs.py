@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import constrained
-from constrained.schema.keywords import KEYWORDS, Handling
+from constrained.schema import keywords
 
 from . import replies
 from .support import tool
@@ -44,8 +44,4 @@ def test_the_grammar_file(tmp_path):
 
 def test_the_table_of_keywords():
     page = (ROOT / "docs/schemas.md").read_text(encoding="utf-8")
-    for handling in Handling:
-        [row] = re.findall(rf"^\| {handling.name.title()}.*", page, re.MULTILINE)
-        assert set(re.findall("`(.*?)`", row)) == {
-            name for name in KEYWORDS if KEYWORDS[name].handling is handling
-        }
+    assert keywords.table() in page

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import constrained
 from constrained import LimitError, ParseError, ReplySpec, SchemaError
 from constrained.schema.flat import flat_arguments
-from constrained.schema.keywords import KEYWORDS, Handling
+from constrained.schema.keywords import KEYWORDS
 from constrained.schema.normalize import Normalizer
 
 from . import replies, schemas
@@ -184,27 +184,35 @@ def test_objects_in_a_tool_are_closed_after_merging():
     assert not calls(conditional, {"a": 1})
 
 
+_REPEATS = {"uniqueItems": True}
 RELAXED = {
-    "not": ({"not": {"const": 1}}, 2, 1),
-    "if": ({"if": {"minimum": 5}, "then": {"const": 7}, "else": {"const": 1}}, 7, 6),
-    "multipleOf": ({"multipleOf": 0.01}, 19.99, 0.001),
-    "format": ({"type": "str", "format": "date"}, "2031-02-28", "2031-02-30"),
+    "not": ({"not": {"type": "array", **_REPEATS}}, [1, 1], [1, 2]),
+    "oneOf": ({"oneOf": [{"maxItems": 2}, _REPEATS]}, [1, 1], [1, 2]),
+    "if": ({"if": _REPEATS, "else": {"maxItems": 2}}, [1, 1], [1, 1, 1]),
+    "multipleOf": ({"multipleOf": 1e20}, 0, 1),
+    "format": ({"type": "str", "format": "regex"}, "a+", "(a"),
     "uniqueItems": ({"type": "list", "uniqueItems": True, "nullable": True}, None, [1, 1]),
-    "contains": ({"contains": {"type": "Int"}, "minContains": 1, "maxContains": 1}, ["a", 1], [1, 2]),
-    "unevaluatedItems": ({"prefixItems": [True], "unevaluatedItems": False}, [1], [1, 2]),
+    "contains": ({"prefixItems": [True], "contains": {"type": "Int"}, "maxContains": 1}, ["a", 1], [1, 2]),
+    "unevaluatedItems": ({"anyOf": [{"prefixItems": [True]}], "unevaluatedItems": False}, [1], [1, 2]),
     "patternProperties": (
-        {"patternProperties": {"^x": {"type": "int"}}, "additionalProperties": False},
+        {"patternProperties": {r"\bx": {"type": "int"}}, "additionalProperties": False},
         {"x": 1},
         {"y": 1},
     ),
-    "propertyNames": ({"propertyNames": {"maxLength": 1}}, {"x": 1}, {"xy": 1}),
-    "minProperties": ({"minProperties": 1, "maxProperties": 1}, {"x": 1}, {}),
-    "dependentRequired": ({"dependentRequired": {"x": ["y"]}}, {"y": 1}, {"x": 1}),
-    "dependentSchemas": ({"dependentSchemas": {"x": False}}, {"y": 1}, {"x": 1}),
-    "dependencies": ({"dependencies": {"x": ["y"]}}, {"y": 1}, {"x": 1}),
-    "unevaluatedProperties": ({"unevaluatedProperties": {"type": "null"}}, {"x": None}, {"x": 1}),
-    "pattern": ({"pattern": r"^(?!-)\p{L}+$"}, "é", "-"),
-    "oneOf": ({"oneOf": [{"type": "integer"}, {"minimum": 5}]}, 1, 6),
+    "propertyNames": ({"propertyNames": {"minLength": 9000}}, {}, {"xy": 1}),
+    "minProperties": ({"minProperties": 2}, {"x": 1, "y": 1}, {"x": 1}),
+    "dependentSchemas": (
+        {"dependentSchemas": {k: {"required": [k * 2]} for k in "abcdefghij"}},
+        {},
+        {"j": 1},
+    ),
+    "dependencies": ({"dependencies": {k: {"required": [k * 2]} for k in "abcdefghij"}}, {}, {"j": 1}),
+    "unevaluatedProperties": (
+        {"anyOf": [{}], "unevaluatedProperties": {"type": "null"}},
+        {"x": None},
+        {"x": 1},
+    ),
+    "pattern": ({"pattern": r"^(a|b)\1$"}, "aa", "ab"),
 }
 
 
@@ -240,18 +248,9 @@ def test_a_subschema_that_is_used_twice_is_reported_at_both_places():
     assert calls(spec, {"first": ["x"], "second": ["x"]})
 
 
-def test_every_relaxed_keyword_is_among_those_cases():
-    tested = {keyword for schema, _, _ in RELAXED.values() for keyword in schema}
-    assert {name for name, keyword in KEYWORDS.items() if keyword.handling is Handling.RELAXED} <= tested
-
-
-def test_oneof_is_proved_disjoint_by_the_specification_and_not_by_our_closing():
-    a, b = ({"type": "object", "properties": {key: {"type": "integer"}}} for key in "ab")
-    assert not in_tool({"oneOf": [{**a, "required": ["a"]}, {**b, "required": ["b"]}]}).relaxed
-    assert in_tool({"oneOf": [{**a, "required": ["a"]}, b]}).relaxed
-    assert bare({"oneOf": [{**a, "required": ["a"]}, {**b, "required": ["b"]}]}).relaxed
-    assert not bare({"oneOf": [{"const": n} for n in range(2000)]}).relaxed
-    assert bare({"oneOf": [{"const": 1}, {"const": 1.0}]}).relaxed
+def test_every_keyword_that_can_be_relaxed_is_among_those_cases():
+    with_others = {"enum", "then", "else", "minContains", "maxContains"}
+    assert {name for name, keyword in KEYWORDS.items() if keyword.unless} == {*RELAXED, *with_others}
 
 
 def test_an_enum_without_a_member_of_its_type_checks_the_type_alone():
@@ -270,14 +269,14 @@ def test_an_enum_without_a_member_of_its_type_checks_the_type_alone():
         ({"minimum": "1"}, "/minimum", "a number"),
         ({"required": "b"}, "/required", "list"),
         ({"pattern": "(a"}, "/pattern", "never closed"),
-        ({"pattern": "(?=a"}, "/pattern", "regex"),
+        ({"pattern": "(?<=a"}, "/pattern", "regex"),
         ({"enum": ["\ud800"]}, "/enum", "lone surrogate"),
         ({"$ref": "https://example.com/a.json"}, "/$ref", "never fetched"),
         ({"not": {"$ref": "file:///a.json"}}, "/not/$ref", "never fetched"),
         ({"$ref": "#/$defs/b"}, "/$ref", "points at nothing"),
         ({"$dynamicRef": "#a"}, "/$dynamicRef", "not supported"),
         ({"$ref": "#/properties/a"}, "", "cycle"),
-        ({"type": "array", "items": {"$ref": "#/properties/a"}, "minItems": 1}, "/items", "no finite value"),
+        ({"type": "array", "items": {"$ref": "#/properties/a"}, "minItems": 1}, "", "no finite value"),
         ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "", "no finite value"),
         ({"type": "string", "pattern": "^(ab)+$", "minLength": 3, "maxLength": 3}, "", "no finite value"),
         ({"type": "number", "exclusiveMinimum": float("inf")}, "", "no finite value"),
@@ -371,10 +370,10 @@ def test_the_short_cut_for_flat_tools_gives_what_the_normalizer_does(monkeypatch
         [shape] = node.shapes
         if hasattr(shape, "properties") and shape.properties:
             members = {name: outline(member) for name, member in shape.properties.items()}
-            return members, shape.required, shape.extra
+            return members, shape.required, shape.others
         if hasattr(shape, "prefix"):
             return shape.prefix, shape.least, shape.most, len(shape.items.shapes) > 1 or outline(shape.items)
-        return sorted(shape.values) if hasattr(shape, "values") else getattr(shape, "extra", shape)
+        return sorted(shape.values) if hasattr(shape, "values") else getattr(shape, "others", shape)
 
     listed = {"type": "string", "enum": ["b", "a", "b"], "description": "x"}
     schema = tool(
@@ -382,5 +381,6 @@ def test_the_short_cut_for_flat_tools_gives_what_the_normalizer_does(monkeypatch
     )
     schema = schema["function"]["parameters"]
     quick = outline(flat_arguments(schema))
-    monkeypatch.setattr("constrained.schema.normalize.flat_value", lambda schema: None)
+    for module in "normalize", "containers":
+        monkeypatch.setattr(f"constrained.schema.{module}.flat_value", lambda schema: None)
     assert quick == outline(Normalizer(schema, "f").run())

@@ -148,7 +148,7 @@ def counted(inner: Spelled | Partial, least: int, most: int | None) -> Position 
     return Counted(inner, least, most, None if least else inner.label, inner.follow)
 
 
-class Unlisted(NamedTuple):
+class Unlisted(msgspec.Struct, frozen=True, gc=False):
     """A key that so far is the start of a declared one, and may not end as one."""
 
     inner: Position

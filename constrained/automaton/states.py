@@ -30,9 +30,12 @@ from ..grammar.ir import (
     Empty,
     Hole,
     Items,
+    Lazy,
     Mark,
     Members,
+    Record,
     Rule,
+    Series,
     Stretch,
     Switch,
     Term,
@@ -106,6 +109,12 @@ class _Tracked(State, gc=True):
     """Freeing hidden objects recurses, so a deep stack needs one of these every so often to stop that."""
 
 
+class _Key(msgspec.Struct, frozen=True, gc=False):
+    term: Any
+    rest: State | None
+    shadow: bool
+
+
 class Either(NamedTuple):
     states: tuple[State, ...]
 
@@ -133,7 +142,7 @@ class Automaton:
 
     def push(self, term: Any, rest: State | None, shadow: bool = False) -> State:
         """The interned state of `term` and then `rest`."""
-        key = (term, rest, shadow)
+        key = _Key(term, rest, shadow)
         state = self._states.get(key)
         if state is None:
             depth = rest.depth + 1 if rest else 1
@@ -207,7 +216,7 @@ class Automaton:
                 for option in term.options:
                     self._open(option, rest, marks, entries)
                 return None
-            elif kind in _LOOPS:
+            elif kind in _LOOPS or isinstance(term, Lazy):
                 term = term.body()
             elif kind is Switch:
                 after = State(self, term.then, rest, rest.shadow, rest.depth, {}, term.hosts)
@@ -237,5 +246,7 @@ def merge(threads: Iterable[tuple[Position, State, Any]]) -> list[tuple[Position
     ]
 
 
-_LOOPS = frozenset({Rule, Members, Items})  # Every cycle of a grammar passes through one of these.
+_LOOPS = frozenset(
+    {Rule, Record, Members, Series, Items}
+)  # Every cycle of a grammar passes through one of these.
 _RAW = Mark.RAW

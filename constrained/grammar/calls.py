@@ -16,7 +16,6 @@ from .ir import (
     Chars,
     Hole,
     Mark,
-    Members,
     Record,
     Rule,
     Switch,
@@ -148,9 +147,7 @@ class _Pairs:
         syntax = Syntax(
             self._key, self._before_first, self._before_next, partial(self._value, JsonValues()), {}
         )
-        return choice(
-            Members(Record(shape, syntax)) for shape in arguments.shapes if isinstance(shape, Object)
-        )
+        return choice(Record(shape, syntax) for shape in arguments.shapes if isinstance(shape, Object))
 
     def _key(self, pattern: Pattern) -> Chars:
         if pattern is ANY_TEXT:

@@ -69,7 +69,7 @@ class Mark(IntEnum):
     CALL_END = auto()
 
 
-class Words(Struct, eq=False):
+class Words(Struct, eq=False, gc=False):
     """One of a sorted list of texts, in UTF-8. The label is the text's index."""
 
     texts: Sequence[bytes]
@@ -77,6 +77,7 @@ class Words(Struct, eq=False):
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
     keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
+    is_covered: bool = False  # whether each start of one is the start of an undeclared key too
     _is_plain: bool | None = None
 
     def ends_in_alphanumerics(self) -> bool:
@@ -104,7 +105,7 @@ class Stretch(Struct, eq=False):
     start: Any = None  # the automaton's
 
 
-class Unused(NamedTuple):
+class Unused(Struct, frozen=True, gc=False):
     """One of `words` whose bit in `used` is clear."""
 
     words: Words
@@ -166,6 +167,13 @@ class Rule:
         return self._body
 
 
+class Lazy(Struct, frozen=True, gc=False):
+    """A term that a walk makes on its way. Only states keep one, so the garbage collector needn't see it."""
+
+    def body(self) -> Term:
+        raise NotImplementedError
+
+
 class Syntax(NamedTuple):
     """How the members of an object are written. `value` is the term from the end of a key to the end of its member."""
 
@@ -173,9 +181,7 @@ class Syntax(NamedTuple):
     before_first: Term
     before_next: Term
     value: Callable[[Node], Term]
-    known: dict[
-        tuple[str, ...], Words
-    ]  # Objects with the same keys share them, so that their readings merge.
+    known: dict[Any, Words]  # Objects with the same keys share them, so that their readings merge.
 
 
 class Record:
@@ -192,19 +198,22 @@ class Record:
         self.syntax = syntax
         self._built: dict[int, Term] = {}
         self._names = names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
-        if names not in syntax.known:
-            spelling = syntax.key(ANY_TEXT)
-            syntax.known[names] = Words(
-                [*map(str.encode, names)], spelling.escapes, spelling.follow, False, shape
-            )
-        self.keys = syntax.known[names]
-        pattern = shape.open_keys(_SHAPES)
+        pattern, spelling = shape.open_keys(_SHAPES), syntax.key(ANY_TEXT)
+        is_covered = pattern is ANY_TEXT and spelling.language is ANY_TEXT and shape.most is None
+        if (keys := syntax.known.get((names, is_covered))) is None:
+            texts = tuple(map(str.encode, names))
+            keys = Words(texts, spelling.escapes, spelling.follow, False, shape, is_covered)
+        self.keys = syntax.known[names, is_covered] = keys
         self.undeclared = pattern and Undeclared(syntax.key(pattern), self.keys)
         self.required = self.bits(shape.required)
-        self.banned = self.bits(shape.properties.keys() - writable(shape, _SHAPES))
+        is_whole = all(map(_SHAPES, shape.properties.values()))
+        self.banned = 0 if is_whole else self.bits(shape.properties.keys() - writable(shape, _SHAPES))
         self.implies = {
             self.bits([name]): self.bits(others) for name, others in (shape.implies or {}).items()
         }
+
+    def body(self) -> Term:
+        return Members(self).body()
 
     def bits(self, names: Iterable[str]) -> int:
         return sum([1 << bisect_left(self._names, name) for name in names])
@@ -219,7 +228,7 @@ class Record:
 _SHAPES = attrgetter("shapes")
 
 
-class Members(NamedTuple):
+class Members(Lazy, frozen=True):
     """What is left of a Record once the keys in `seen` are written, and as many `others` as make a difference."""
 
     record: Record
@@ -232,7 +241,7 @@ class Members(NamedTuple):
 
     def outlook(self) -> tuple[int, bool, bool]:
         """The declared keys that can't come next, whether an undeclared one can, and whether the end can."""
-        record, seen, others = self
+        record, seen, others = self.record, self.seen, self.others
         shape, due, barred = record.shape, record.required | seen, seen | record.banned
         for key, keys in record.implies.items():
             due |= keys if key & seen else 0
@@ -247,25 +256,47 @@ class Members(NamedTuple):
         return barred, is_open, due == seen and is_enough and not lacks_other
 
     def body(self) -> Term:
-        record, (barred, is_open, can_end) = self.record, self.outlook()
-        keys: list[Term] = []
-        if barred.bit_count() < len(record.keys.texts):
-            keys.append(Switch(Unused(record.keys, barred), self.after))
-        if is_open and record.undeclared:
-            keys.append(Switch(record.undeclared, self.after_undeclared))
-        if not keys:
+        barred, is_open, can_end = self.outlook()
+        if not is_open and barred.bit_count() == len(self.record.keys.texts):
             return EMPTY
-        more = Then(self.lead, choice(keys))
+        more = Then(self.lead, _Keys(self, barred, is_open))
         return Choice([more, EMPTY]) if can_end else more
-
-    def after(self, label: int) -> Term:
-        return Then(self.record.after_key(label), Members(self.record, self.seen | 1 << label, self.others))
-
-    def after_undeclared(self, label: int) -> Term:
-        return Then(self.record.after_key(~label), self.with_other())
 
     def with_other(self) -> Members:
         return Members(self.record, self.seen, 1 if self.record.shape.most is None else self.others + 1)
+
+
+class _Keys(Lazy, frozen=True):
+    members: Members
+    barred: int
+    is_open: bool
+
+    def body(self) -> Term:
+        record, keys = self.members.record, list[Term]()
+        if self.barred.bit_count() < len(record.keys.texts):
+            keys.append(Switch(Unused(record.keys, self.barred), _AfterKey(self.members, True)))
+        if self.is_open and record.undeclared:
+            keys.append(Switch(record.undeclared, _AfterKey(self.members, False)))
+        return keys[0] if len(keys) == 1 else Choice(keys)
+
+
+class _AfterKey(Lazy, frozen=True):
+    """A Switch's function until it has its `label`, and then a term."""
+
+    members: Members
+    is_declared: bool
+    label: int = 0
+
+    def __call__(self, label: int) -> Term:
+        return _AfterKey(self.members, self.is_declared, label)
+
+    def body(self) -> Term:
+        members, record = self.members, self.members.record
+        if not self.is_declared:
+            return Then(record.after_key(~self.label), members.with_other())
+        return Then(
+            record.after_key(self.label), Members(record, members.seen | 1 << self.label, members.others)
+        )
 
 
 class Series(Struct, eq=False):
@@ -278,8 +309,11 @@ class Series(Struct, eq=False):
     special: Term | None = None
     quota: tuple[int, int | None] = (0, None)
 
+    def body(self) -> Term:
+        return Items(self).body()
 
-class Items(NamedTuple):
+
+class Items(Lazy, frozen=True):
     """What is left of a Series once `written` items are there, with `found` special ones."""
 
     series: Series
@@ -287,7 +321,7 @@ class Items(NamedTuple):
     found: int = 0
 
     def body(self) -> Term:
-        series, written, found = self
+        series, written, found = self.series, self.written, self.found
         if written == series.most:
             return EMPTY
         after, last, (fewest, limit) = written + 1, len(series.items) - 1, series.quota
@@ -306,7 +340,7 @@ class Empty:
     """The empty text."""
 
 
-Term = Terminal | Mark | Then | Choice | Switch | Unclosed | Hole | Rule | Members | Items | Empty
+Term = Terminal | Mark | Then | Choice | Switch | Unclosed | Hole | Rule | Record | Series | Lazy | Empty
 
 EMPTY = Empty()
 NEVER = Choice([])

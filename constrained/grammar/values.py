@@ -13,9 +13,7 @@ from .ir import (
     EMPTY,
     NEVER,
     Chars,
-    Items,
     Mark,
-    Members,
     Record,
     Rule,
     Series,
@@ -82,7 +80,7 @@ class JsonValues:
     def __init__(self, escapes: int = 0) -> None:
         self._escapes = escapes
         self._signs = _punctuation(escapes)
-        self._keys: dict[tuple[str, ...], Words] = {}
+        self._keys: dict[Any, Words] = {}
         self._rules: dict[Node, Rule] = {}
 
     def shapes(self, shapes: Iterable[Shape]) -> Term:
@@ -104,7 +102,7 @@ class JsonValues:
         signs = self._signs
         if isinstance(shape, Object):
             syntax = Syntax(signs.key, signs.first_key, signs.next_key, self.after_key, self._keys)
-            return Then(signs.open_object, Then(Members(Record(shape, syntax)), signs.close_object))
+            return Then(signs.open_object, Then(Record(shape, syntax), signs.close_object))
         if isinstance(shape, Array):
             items = self._distinct(shape) if shape.is_unique else self._items(shape)
             return Then(signs.open_array, Then(items, signs.close_array))
@@ -129,7 +127,7 @@ class JsonValues:
         series = Series(items, self._signs.comma, shape.least, shape.most)
         if quota:
             series.special, series.quota = item(quota.special), quota[2:]
-        return Items(series)
+        return series
 
     def _distinct(self, shape: Array) -> Term:
         """Items that come at most once are as the keys of an object, without their values."""
@@ -142,7 +140,7 @@ class JsonValues:
             plain = Chars(ANY_TEXT, ANY_TEXT.start, self._escapes)
             syntax = Syntax(lambda pattern: plain, space, Then(signs.comma, space), lambda node: EMPTY, {})
         keys = Object(dict.fromkeys(texts, ANYTHING), frozenset(), {}, least=shape.least, most=shape.most)
-        return Members(Record(keys, syntax))
+        return Record(keys, syntax)
 
 
 @lru_cache(maxsize=1024)

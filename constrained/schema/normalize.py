@@ -38,7 +38,7 @@ class _Mode(Enum):
 
 
 class _Busy(Exception):
-    """A node's shapes are asked for while they are being made."""
+    """A node's shapes are asked for while they are being made, or a look at them takes too long."""
 
 
 class Normalizer:
@@ -89,6 +89,11 @@ class Normalizer:
             self.relax(*note)
 
     def spend(self, steps: int, pointer: str) -> None:
+        if self._peeks and self._mode is not _Mode.WRITTEN:
+            self._proof_steps += steps
+            if self._proof_steps > LIMITS.proof_steps:  # That is no reason to refuse the schema.
+                raise _Busy(self._current)
+            return
         self._steps += steps
         if self._steps > LIMITS.schema_steps:
             reason = f"the schema has over {LIMITS.schema_steps} subschemas once its combinators are multiplied out"

@@ -17,32 +17,107 @@ DEAD = 0  # the table's row for no position
 _BANNED = np.float32(-np.inf)
 
 
+FILLED, BOUNDARY, LABEL, LOOPS = range(4)  # The facts of a row. The last is two words, of ASCII bytes.
+
+
 @njit(
-    "UniTuple(int64, 2)(int32[::1], uint8[::1], int32[:, ::1], int32[:, ::1], int32[:, ::1], int64, int64)",
+    "UniTuple(int64, 2)(int32[::1], uint8[::1], int64[:, ::1], int32[:, ::1], int64[:, ::1], int32[:, ::1], "
+    "int64, int64, boolean)",
     cache=True,
 )
 def scan(
-    first: Any, labels: Any, table: Any, facts: Any, queue: Any, done: int, size: int
+    first: Any, labels: Any, below: Any, table: Any, facts: Any, queue: Any, done: int, size: int, skips: bool
 ) -> tuple[int, int]:
     """Walks the trie below the queued nodes, breadth first, and skips the subtrees that `table` kills.
 
-    `queue` has three rows: trie nodes, table rows, and characters begun. `facts[row]` starts with
-    whether the row is filled and whether it stands between characters. Returns the new `done` and
-    `size`. They differ if it met a row that isn't filled, or if the queue is about to be full.
+    `queue` has three rows: trie nodes, table rows, and characters begun. If it `skips`, it also passes
+    over a subtree whose every byte leads back to the same row, and gives its node a count of -1. Returns
+    the new `done` and `size`. They differ if it met a row that isn't filled, or if the queue is nearly full.
     """
     while done < size:
         node, row = queue[0, done], queue[1, done]
         if first[node] < first[node + 1]:
-            if not facts[row, 0] or size + 256 > queue.shape[1]:
+            if not facts[row, FILLED] or size + 256 > queue.shape[1]:
                 break
-            count = queue[2, done] + facts[row, 1]
-            for child in range(first[node], first[node + 1]):
-                target = table[row, labels[child]]
-                if target != DEAD:
-                    queue[0, size], queue[1, size], queue[2, size] = child, target, count
-                    size += 1
+            if skips and not (below[node, 0] & ~facts[row, LOOPS] or below[node, 1] & ~facts[row, LOOPS + 1]):
+                queue[2, done] = -1
+            else:
+                count = queue[2, done] + facts[row, BOUNDARY]
+                for child in range(first[node], first[node + 1]):
+                    target = table[row, labels[child]]
+                    if target != DEAD:
+                        queue[0, size], queue[1, size], queue[2, size] = child, target, count
+                        size += 1
         done += 1
     return done, size
+
+
+@njit("int64(int32[:, ::1], int32[::1], int32[:, ::1], int64, int64, int32[:, ::1])", cache=True)
+def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any) -> int:
+    """Sets the bits of the tokens that a scan from `starts` nodes met, and says how many there are.
+
+    Those that end in the row that it began in go into the second row of `bits`.
+    """
+    total = 0
+    for index in range(size):
+        node, row = queue[0, index], bits[int(queue[1, index] == queue[1, 0])]
+        begin, end = spans[node, int(index < starts)], spans[node, 1 + int(queue[2, index] < 0)]
+        for token in order[begin:end]:
+            row[token >> 5] |= 1 << (token & 31)
+        total += end - begin
+    return total
+
+
+@njit("int32[::1](int32[::1], int64)", cache=True)
+def unpack(bits: Any, count: int) -> Any:
+    """The indexes of the `count` bits that are set."""
+    found, size = np.empty(count, np.int32), 0
+    for index in np.flatnonzero(bits):
+        for bit in range(32):
+            if bits[index] >> bit & 1 and size < count:
+                found[size] = 32 * index + bit
+                size += 1
+    return found
+
+
+@njit(
+    types.int64(
+        types.int32[:, ::1],
+        types.int64,
+        types.int64[:, ::1],
+        types.Array(types.uint8, 1, "C", readonly=True),
+        types.int32[:, ::1],
+    ),
+    cache=True,
+)
+def find_exits(queue: Any, size: int, facts: Any, leads_on: Any, exits: Any) -> int:
+    """Copies the visits where the lexeme can end and a token can go on, with the label in place of the row."""
+    found = 0
+    for index in range(size):
+        label = facts[queue[1, index], LABEL]
+        if label >= 0 and leads_on[queue[0, index]]:
+            exits[0, found], exits[1, found], exits[2, found] = queue[0, index], label, queue[2, index]
+            found += 1
+    return found
+
+
+@njit("void(int64[::1], uint8[::1], int32[::1], int32[:, ::1], int64[:, ::1])", cache=True)
+def summarise(parents: Any, labels: Any, counts: Any, spans: Any, below: Any) -> None:
+    """Fills a Trie's `spans` and `below`, from the number of tokens that end at each node."""
+    sizes = counts.copy()
+    for node in range(len(parents) - 1, 0, -1):
+        parent, byte = parents[node], labels[node] * (labels[node] < 128)
+        sizes[parent] += sizes[node]
+        below[parent, 0] |= below[node, 0]
+        below[parent, 1] |= below[node, 1]
+        below[parent, byte >> 6] |= 1 << (byte & 63)
+    free = np.zeros_like(counts)
+    for node in range(len(parents)):
+        begin = free[parents[node]] if node else 0
+        spans[node, 0], spans[node, 1], spans[node, 2] = begin, begin + counts[node], begin + sizes[node]
+        free[node] = spans[node, 1]
+        if node:
+            free[parents[node]] = spans[node, 2]
 
 
 @njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=True)

@@ -11,7 +11,6 @@ When the splits outgrow their budget they are all dropped. A frontier in use sta
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -26,17 +25,17 @@ from .trie import Ints, Trie
 from .words import WordWalker
 
 Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
+_NO_IDS = np.zeros(0, np.int32)
 
 
 class Frontier:
-    __slots__ = ("children", "counted", "escapes", "follows_alphanumeric", "less", "nodes", "splits", "words")
+    __slots__ = ("children", "counted", "escapes", "less", "nodes", "splits", "words")
 
     def __init__(self, nodes: tuple[int, ...]) -> None:
         self.nodes = nodes
         self.splits: dict[Position, Split] = {}
         self.counted: dict[Position, _Counts] = {}
         self.less: dict[Frontier, Frontier] = {}
-        self.follows_alphanumeric: bool | None = None
         self.children: dict[int, Any] = {}  # These three are the WordWalker's.
         self.escapes: dict[tuple[str, int], Any] = {}
         self.words: dict[Any, Any] = {}
@@ -47,11 +46,8 @@ class Split:
 
     __slots__ = ("bits", "exits", "ids", "stays")
 
-    def __init__(self, ids: Ints, exits: Exits, words: int, stays: Ints | None = None) -> None:
-        self.exits = exits
-        self.bits: Ints | None
-        self.ids, self.bits = (ids[:0].copy(), pack(ids, words)) if len(ids) > words else (ids, None)
-        self.stays = pack(stays, words) if stays is not None and len(stays) > words else None
+    def __init__(self, ids: Ints, exits: Exits, bits: Ints | None = None, stays: Ints | None = None) -> None:
+        self.ids, self.exits, self.bits, self.stays = ids, exits, bits, stays
 
     @property
     def size(self) -> int:
@@ -72,7 +68,6 @@ class _Counts(NamedTuple):
     groups: Ints  # for each token, an index into `ends`
     ends: list[tuple[Any, int]]  # where tokens end, and after how many characters
     exits: Visits
-    labels: Ints
 
 
 class Splitter:
@@ -118,11 +113,13 @@ class Splitter:
         Those are int32 ids, less the ones in `silent`.
         """
         if type(position) is Word and not position.words.shared:
+            if position.words.is_covered and self.is_far_from_end(position):
+                return []
             return self.word_walker.walk(frontier, position, silent, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
             exits, declared = self.collect(frontier, position.inner, silent, splits, words), position.declared
-            if exits and (declared.label is not None or self._may_end(declared, exits)):
+            if exits and not self.is_far_from_end(declared):
                 for _, taken in self.collect(frontier, declared, silent, [], []):
                     exits = [(label, left) for label, end in exits if (left := self._less(end, taken)).nodes]
             return exits
@@ -135,18 +132,14 @@ class Splitter:
         splits.append(split)
         return split.exits
 
-    def _may_end(self, declared: Any, exits: Exits) -> bool:
-        """In most vocabularies no token has a quote after a letter or a digit, and most keys end in one."""
-        if type(declared) is not Word or not declared.words.ends_in_alphanumerics():
-            return True
-        for _, end in exits:
-            if end.follows_alphanumeric is None:
-                end.follows_alphanumeric = any(
-                    chr(byte).isalnum() for byte in self.trie.labels[[*end.nodes]].tolist() if byte < 0x80
-                )
-            if end.follows_alphanumeric:
-                return True
-        return False
+    def is_far_from_end(self, position: Any) -> bool:
+        """Whether no token can both finish one of these words and leave it, as for most keys and vocabularies."""
+        return (
+            type(position) is Word
+            and position.label is None
+            and position.words.ends_in_alphanumerics()
+            and not self.trie.has_after_alphanumeric(position.follow)
+        )
 
     def _less(self, frontier: Frontier, taken: Frontier) -> Frontier:
         if taken not in frontier.less:
@@ -158,39 +151,36 @@ class Splitter:
     def _split(self, frontier: Frontier, position: Position) -> Split:
         if type(position) is Counted:
             return self._count(frontier, position)
-        inside, exits, labels, _ = self.scan(frontier, position)
-        stays = None
-        if frontier.nodes == (0,) and len(inside.values) > self.words:
-            stays = self.trie.ids(inside.values[inside.rows == inside.start])
-            if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
-                stays = stays[~self.trie.holds_any(position.follow)[stays]]
-        return Split(self.trie.ids(inside.values), self._exits(exits.values, labels), self.words, stays)
+        with self._lock:
+            (bits, stays), count, exits = self._scanner.sweep(frontier.nodes, position)
+        bits, ends = bits | stays, self._exits(exits.values, exits.rows)
+        if count <= self.words:
+            return Split(kernels.unpack(bits, count), ends)
+        if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
+            stays &= ~self.trie.holders(position.follow)
+        is_worth = frontier.nodes == (0,) and np.count_nonzero(stays) > self.words // 8
+        return Split(_NO_IDS, ends, bits, stays.copy() if is_worth else None)
 
-    def scan(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, Ints, list[Any]]:
+    def visit(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, list[Any]]:
         with self._lock:
             scanner = self._scanner
-            inside, exits = scanner.scan(frontier.nodes, position)
-            return inside, exits, scanner.labels(exits.rows), scanner.positions
+            return *scanner.visit(frontier.nodes, position), scanner.positions
 
     def _exits(self, nodes: Ints, labels: Ints) -> Exits:
-        ends = defaultdict(set)
-        for node, label in zip(nodes.tolist(), labels.tolist(), strict=True):
-            ends[label].add(node)
-        return [(label, self.frontier(sorted(found))) for label, found in ends.items()]
+        found = sorted(set(labels.tolist()))
+        return [(label, self.frontier(sorted(set(nodes[labels == label].tolist())))) for label in found]
 
     def _count(self, frontier: Frontier, position: Counted) -> Split:
         inner, least, most = position[:3]
         counts = frontier.counted.get(inner)
         if counts is None:
-            inside, exits, labels, positions = self.scan(frontier, inner)
+            inside, exits, positions = self.visit(frontier, inner)
             width = self.trie.depth + 1
             keys = inside.rows.astype(np.int64) * width + inside.counts
             distinct, groups = np.unique(keys, return_inverse=True)
             ends = [(positions[key // width], key % width) for key in distinct.tolist()]
-            frontier.counted[inner] = counts = _Counts(
-                inside.values, groups.astype(np.int32), ends, exits, labels
-            )
-            self.charge(8 * len(groups) + 100 * len(ends) + 16 * len(labels))
+            frontier.counted[inner] = counts = _Counts(inside.values, groups.astype(np.int32), ends, exits)
+            self.charge(8 * len(groups) + 100 * len(ends) + 12 * len(exits.values))
         limit = self.trie.depth if most is None else min(most, self.trie.depth)
         fits = [
             count <= limit and end.fits(max(least - count, 0), None if most is None else most - count)
@@ -198,4 +188,5 @@ class Splitter:
         ]
         leaves = (counts.exits.counts >= min(least, limit + 1)) & (counts.exits.counts <= limit)
         ids = self.trie.ids(counts.tokens[np.array(fits, np.bool_).take(counts.groups)])
-        return Split(ids, self._exits(counts.exits.values[leaves], counts.labels[leaves]), self.words)
+        after = self._exits(counts.exits.values[leaves], counts.exits.rows[leaves])
+        return Split(_NO_IDS, after, pack(ids, self.words)) if len(ids) > self.words else Split(ids, after)

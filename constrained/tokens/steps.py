@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from ..automaton.machine import Machine
-from ..automaton.positions import Counted, Word
+from ..automaton.positions import Counted, Unlisted, Word
 from ..automaton.walk import Thread, can_end, walk
 from ..limits import LIMITS
 from .masks import Mask, Masker
@@ -90,10 +90,24 @@ class StepTable:
         return self._steps.setdefault((position, state), Step(position, state))
 
     def find_mask(self, step: Step) -> Mask:
-        mask, step.stays = self.masker.mask(step.threads())
+        threads = step.threads()
+        if (
+            len(threads) == 2
+            and type(key := threads[1][0]) is Unlisted
+            and self._is_as_any_key(threads[0][0], key)
+        ):
+            other = self.step([(key.inner, threads[1][1], None)])
+            mask = other.mask or self.find_mask(other)
+        else:
+            mask, step.stays = self.masker.mask(threads)
         step.mask, step.code, step.plain = mask, mask.code, None if mask.has_extras else mask.base
         self._size += len(mask.code)
         return mask
+
+    def _is_as_any_key(self, first: Any, key: Unlisted) -> bool:
+        """Inside a key of an open object, the declared ones mostly make no difference to the next token."""
+        is_far = self.masker.splitter.is_far_from_end(key.declared)
+        return is_far and type(first) is Word and first.words.is_covered and first.words is key.declared.words  # type: ignore[attr-defined]
 
     def advance(self, step: Step, token: int) -> Step | None:
         """The step after `token`, or None if the token isn't allowed."""

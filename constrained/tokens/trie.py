@@ -7,6 +7,8 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from . import kernels
+
 Ints = NDArray[np.int32]
 NO_TOKEN = -1
 
@@ -16,6 +18,9 @@ class Trie:
 
     `labels[n]` is the byte that leads to n. `token[n]` is the id of the token that ends there, or
     NO_TOKEN, or a lower number that `twins` maps to several ids with the same bytes.
+
+    `order` has the ids sorted by their bytes. `spans[n]` says where in it n's own begin, where those below n
+    begin, and where they end. `below[n]` has a bit for each byte below n, with NUL's for all past ASCII.
     """
 
     def __init__(self, texts: list[bytes]) -> None:
@@ -46,8 +51,13 @@ class Trie:
         self.twins = {NO_TOKEN - 1 - number: ids for number, ids in enumerate(shared.values())}
         self.token[list(shared)] = list(self.twins)
         self.token[0] = NO_TOKEN
+        self.spans, self.below = np.empty((size, 3), np.int32), np.zeros((size, 2), np.int64)
+        counts = np.bincount(nodes, minlength=size).astype(np.int32)
+        kernels.summarise(self._parents, self.labels, counts, self.spans, self.below)
+        self.order: Ints = np.argsort(self.spans[nodes, 0], kind="stable").astype(np.int32)
         self._data, self._lengths = data, lengths
-        self._holders: dict[bytes, NDArray[np.bool_]] = {}
+        self._holders: dict[bytes, Ints] = {}
+        self._after_letters: dict[bytes, bool] = {}
         self._forks: dict[bytes, bytes] = {}
 
     def leads_to(self, follow: bytes) -> bytes:
@@ -58,13 +68,21 @@ class Trie:
             self._forks[follow] = flags.tobytes()
         return self._forks[follow]
 
-    def holds_any(self, some: bytes) -> NDArray[np.bool_]:
-        """For each token, whether it holds one of the bytes in `some`."""
+    def holders(self, some: bytes) -> Ints:
+        """A row of a bitmask, of the tokens that hold one of the bytes in `some`."""
         if some not in self._holders:
-            flags = np.zeros(len(self._lengths), np.bool_)
-            flags[np.repeat(np.arange(len(flags)), self._lengths)[np.isin(self._data, list(some))]] = True
-            self._holders[some] = flags
+            tokens = np.arange(len(self._lengths), dtype=np.int32)
+            bits = np.zeros((len(tokens) + 31) // 32, np.int32)
+            kernels.set_bits(bits, np.repeat(tokens, self._lengths)[np.isin(self._data, list(some))])
+            self._holders[some] = bits
         return self._holders[some]
+
+    def has_after_alphanumeric(self, some: bytes) -> bool:
+        """Whether a token has one of these bytes right after a letter or a digit. For a quote, few have."""
+        if some not in self._after_letters:
+            before = self.labels[np.frombuffer(self.leads_to(some), np.bool_)].tobytes()
+            self._after_letters[some] = any(bytes((byte,)).isalnum() for byte in set(before))
+        return self._after_letters[some]
 
     def ids(self, tokens: Ints) -> Ints:
         """Values of `token` as plain ids."""

@@ -127,7 +127,7 @@ class WordWalker:
             has_u = self._trie.leads_to(b"u")
             if escapes > 1 or character in SHORT_ESCAPES or any(has_u[node] for node in children):
                 position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
-                inside, exits, _, _ = splitter.scan(splitter.frontier(children), position)
+                inside, exits, _ = splitter.visit(splitter.frontier(children), position)
                 tokens += inside.values.tolist()
                 after = splitter.frontier(exits.values.tolist()) if len(exits.values) else None
         frontier.escapes[character, escapes] = found = (tuple(tokens), after)

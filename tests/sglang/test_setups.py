@@ -1,9 +1,11 @@
 """Real servers of other shapes. Each takes a minute to start."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
-from transformers import AutoConfig
+from huggingface_hub import hf_hub_download
 
 from ..servers.clients import ENDS, Answer, ask, connect
 from ..servers.launch import Refused
@@ -59,9 +61,9 @@ def test_the_same_calls_however_the_scheduler_runs(setup):
 @pytest.mark.parametrize(("width", "variables"), [(1, OVERLAP), (2, {})], ids=["chains, overlap", "trees"])
 def test_eagle(tmp_path, width, variables):
     """SGLang can't put such a head on Granite. This one has random weights, so its drafts are mostly illegal."""
-    config = AutoConfig.from_pretrained(SMALL, num_hidden_layers=1, tie_word_embeddings=False)
-    config.architectures = ["LlamaForCausalLMEagle"]
-    config.save_pretrained(tmp_path)
+    config = json.loads(Path(hf_hub_download(SMALL, "config.json")).read_text())
+    head = {"architectures": ["LlamaForCausalLMEagle"], "num_hidden_layers": 1, "tie_word_embeddings": False}
+    (tmp_path / "config.json").write_text(json.dumps(config | head))
     shape = {"num_steps": 2, "eagle_topk": width, "num_draft_tokens": 2 + width}
     flags = drafts("EAGLE", draft_model_path=tmp_path, draft_load_format="dummy", **shape)
     with serve(*OURS, *flags, format="qwen3", MODEL=SMALL, **variables) as url:

@@ -12,8 +12,11 @@ from ..ir import (
     Choice,
     Hole,
     Items,
+    Lazy,
     Members,
+    Record,
     Rule,
+    Series,
     Stretch,
     Switch,
     Term,
@@ -57,12 +60,16 @@ class _Printer:
             return self.rules.name(term, term.name, lambda: self.expression(term.body()))
         if isinstance(term, Hole):
             return self.rules.name(term, "tool", lambda: self.expression(self._fill(term)))
+        if isinstance(term, Record | Series):
+            return self.expression(Members(term) if isinstance(term, Record) else Items(term))
         if isinstance(term, Members):
             if len(term.record.keys.texts) > _ANY_ORDER:
                 return self._in_order(term)
             return self.rules.name(term, "members", lambda: self.expression(term.body()))
         if isinstance(term, Items):
             return self._items(term)
+        if isinstance(term, Lazy):
+            return self.expression(term.body())
         if isinstance(term, Switch):
             return self._terminal(term.terminal, lambda label: self.expression(term.then(label)))
         if isinstance(term, Stretch):
@@ -77,7 +84,7 @@ class _Printer:
             return self._lexemes.expression(terminal, after)
         if isinstance(terminal, Undeclared):
             return self._lexemes.expression(terminal.chars, after, terminal.words)
-        words, used = terminal if isinstance(terminal, Unused) else (terminal, 0)
+        words, used = (terminal.words, terminal.used) if isinstance(terminal, Unused) else (terminal, 0)
         return either(
             chain(text(word.decode(), words.escapes), after(index))
             for index, word in enumerate(words.texts)
@@ -85,7 +92,7 @@ class _Printer:
         )
 
     def _items(self, term: Items) -> Expression:
-        series, written, _ = term
+        series, written = term.series, term.written
         if series.special or written == series.most or written < max(len(series.items) - 1, 1):
             return self.rules.name(term, "items", lambda: self.expression(term.body()))
         item = chain(self.expression(series.separator), self.expression(series.items[-1]))
@@ -102,7 +109,9 @@ class _Printer:
             return members.seen & tied, min(members.seen.bit_count(), max(counts, 1))
 
         def ways(members: Members, bit: int) -> list[Members]:
-            written = [] if members.outlook()[0] & bit else [members._replace(seen=members.seen | bit)]
+            written = (
+                [] if members.outlook()[0] & bit else [Members(record, members.seen | bit, members.others)]
+            )
             return written + ([] if record.required & bit else [members])
 
         def rule(index: int, members: Members) -> str:
