@@ -13,9 +13,11 @@ from contextlib import nullcontext
 from io import BufferedReader
 from typing import Any, cast
 
-from .errors import ConstrainedError, ParseError
+from .errors import ConstrainedError, LimitError, ParseError
 from .grammar.format import builtin_formats, load_format
+from .limits import LIMITS
 from .reply.writer import Delta
+from .report import findings, request_findings
 from .schema.request import chat_tools
 from .spec import ReplySpec, ebnf_of, named_format, reasoning_prefix, schema_machine
 
@@ -51,10 +53,12 @@ def _arguments() -> argparse.ArgumentParser:
         parser.set_defaults(run=run)
         return parser
 
-    compile, parse, generate, _ = map(command, (_compile, _parse, _generate, _formats))
-    source = compile.add_mutually_exclusive_group(required=True)
-    source.add_argument("tools", metavar="TOOLS", nargs="?", help=_TOOLS_HELP)
-    source.add_argument("--schema", metavar="FILE", help="a bare JSON Schema, in place of TOOLS")
+    check, compile, parse, generate, _ = map(command, (_check, _compile, _parse, _generate, _formats))
+    for parser in check, compile:
+        source = parser.add_mutually_exclusive_group(required=True)
+        source.add_argument("tools", metavar="TOOLS", nargs="?", help=_TOOLS_HELP)
+        source.add_argument("--schema", metavar="FILE", help="a bare JSON Schema, in place of TOOLS")
+    check.add_argument("--format", help=f"also find what this format can't write: {_FORMAT_HELP}")
     compile.add_argument(
         "--relax", action="store_true", help="with --schema: leave out what can't be enforced"
     )
@@ -93,8 +97,13 @@ def _chunks(path: str) -> Iterator[bytes]:
 
 def _load(path: str) -> Any:
     name = "standard input" if path == "-" else path
+    data = bytearray()
+    for chunk in _chunks(path):
+        data += chunk
+        if len(data) > LIMITS.file_bytes:
+            raise LimitError(f"{name} is over {LIMITS.file_bytes >> 20} MiB")
     try:
-        return json.loads(b"".join(_chunks(path)), object_pairs_hook=_without_repeats)
+        return json.loads(data, object_pairs_hook=_without_repeats)
     except RecursionError:
         raise ConstrainedError(f"{name} is nested too deeply") from None
     except ValueError as error:
@@ -109,22 +118,42 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _request(options: argparse.Namespace) -> dict[str, Any]:
-    """A request body brings its own settings. Options win over them."""
-    tools = _load(options.tools)
+def _body(tools: Any) -> dict[str, Any]:
+    """A request body brings its own settings."""
     body = tools if isinstance(tools, dict) else {}
     text_format = body["text"].get("format") if isinstance(body.get("text"), dict) else None
     return {
         "tools": tools,
-        "tool_choice": options.tool_choice or body.get("tool_choice") or body.get("function_call"),
-        "parallel_tool_calls": False if options.no_parallel else body.get("parallel_tool_calls"),
+        "tool_choice": body.get("tool_choice") or body.get("function_call"),
+        "parallel_tool_calls": body.get("parallel_tool_calls"),
         "response_format": body.get("response_format") or text_format,
     }
+
+
+def _request(options: argparse.Namespace) -> dict[str, Any]:
+    """Options win over a body's settings."""
+    request = _body(_load(options.tools))
+    request["tool_choice"] = options.tool_choice or request["tool_choice"]
+    return request | ({"parallel_tool_calls": False} if options.no_parallel else {})
 
 
 def _spec(options: argparse.Namespace) -> ReplySpec:
     prefix = reasoning_prefix(named_format(options.format), options.reasoning, options.prefix)
     return ReplySpec(options.format, prefix=prefix, **_request(options))
+
+
+def _check(options: argparse.Namespace) -> None:
+    """Say for each tool what is enforced, what is relaxed and what is wrong."""
+    if options.schema is not None:
+        reports = [("schema", findings(_load(options.schema), None))]
+    else:
+        reports = list(request_findings(**_body(_load(options.tools)), format=options.format))
+    for title, found in reports:
+        print(
+            title, *(f"  {verdict:9}{pointer or '/'}: {text}" for verdict, pointer, text in found), sep="\n"
+        )
+    if wrong := [title for title, found in reports if any(finding.verdict == "wrong" for finding in found)]:
+        raise ConstrainedError(f"something is wrong in {', '.join(wrong)}")
 
 
 def _compile(options: argparse.Namespace) -> None:

@@ -102,6 +102,8 @@ def way_out(random, matcher):
             assert len(paths) > 2000, "a lexeme that can't end"
             continue
         entries = [entry for entry in rest.after(position.label).entries() if not entry[1].shadow]
+        flat = [entry for entry in entries if not {*b"[{"} >= entry[0].edges().keys() > set()]
+        entries = flat if flat and random.random() < 0.9 else entries  # or a recursive schema may never end
         position, rest, _ = entries[-1] if random.random() < 0.7 else random.choice(entries)
     return data
 

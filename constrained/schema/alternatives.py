@@ -12,7 +12,10 @@ from typing import Any, NamedTuple, Protocol
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
 from .dialect import Part, escape
+from .keywords import Hard
+from .pattern import Pattern
 from .references import Document
+from .shapes import String
 
 CONDITION = "condition"  # Marks the words of a subschema that a condition brought in.
 COMBINATORS = frozenset(
@@ -40,7 +43,13 @@ class Context(Protocol):
 
     def spend(self, steps: int, pointer: str) -> None: ...
 
-    def relax(self, pointer: str, reason: str = "") -> None: ...
+    def relax(self, pointer: str, reason: str | Hard = "") -> None: ...
+
+    def pattern(self, source: str, pointer: str) -> String:
+        """Raises Hard."""
+
+    def charge(self, pattern: Pattern, pointer: str) -> Pattern:
+        """Counts the work of making it, whether or not a cache had it."""
 
 
 class Expander:

@@ -84,7 +84,10 @@ def record(reader: Reader, parts: Sequence[Part], closes: bool, is_arguments: bo
             declares |= bool(words.get("properties")) or (is_arguments and "properties" in words)
         is_open = is_open or (closes and any(words.get(keyword, False) is not False for keyword in _OPENERS))
     is_closed = declares and not is_open
-    names, implies = _names(reader, parts) if is_rare else None, _implications(parts) if is_rare else {}
+    names, implies = (
+        _names(reader, parts) if is_rare else None,
+        _implications(reader, parts) if is_rare else {},
+    )
     extra = [*required, *implies, *(name for some in implies.values() for name in sorted(some))]
     if is_rare and is_closed:
         extra += [
@@ -133,12 +136,14 @@ class _Rule:
         try:
             for source, schema in words.get("patternProperties", {}).items():
                 here = f"{self.pointer}/patternProperties/{escape(str(source))}"
-                self.patterns.append((_whole(scalars.matching(str(source), here)), Part(schema, here)))
+                self.patterns.append(
+                    (_whole(reader, reader.pattern(str(source), here), here), Part(schema, here))
+                )
         except Hard as error:
             self.give_up(reader, error)
 
     def give_up(self, reader: Reader, error: Hard) -> None:
-        reader.relax(f"{self.pointer}/patternProperties", str(error))
+        reader.relax(f"{self.pointer}/patternProperties", error)
         self.patterns, self.rest = [], []
 
     def declared(self, name: str) -> list[Part]:
@@ -148,10 +153,11 @@ class _Rule:
         return members or self.rest
 
 
-def _whole(shape: String) -> Pattern:
-    return (
-        shape.pattern if shape[1:] == (0, None) else both(shape.pattern, of_length(shape.least, shape.most))
-    )
+def _whole(reader: Reader, shape: String, pointer: str) -> Pattern:
+    """With the length in the automaton."""
+    if shape[1:] == (0, None):
+        return shape.pattern
+    return reader.charge(both(shape.pattern, of_length(shape.least, shape.most)), pointer)
 
 
 def _open(reader: Reader, shape: Object, rules: list[_Rule], keys: Pattern) -> None:
@@ -163,7 +169,10 @@ def _open(reader: Reader, shape: Object, rules: list[_Rule], keys: Pattern) -> N
                 if pattern not in bits:
                     if len(bits) == LIMITS.key_patterns:
                         raise Hard(f"the object has over {LIMITS.key_patterns} patterns")
-                    keys, bits[pattern] = classified(keys, pattern, 1 << len(bits)), 1 << len(bits)
+                    keys, bits[pattern] = (
+                        reader.charge(classified(keys, pattern, 1 << len(bits)), rule.pointer),
+                        1 << len(bits),
+                    )
         except Hard as error:
             rule.give_up(reader, error)
     shape.keys = keys
@@ -188,21 +197,22 @@ def _names(reader: Reader, parts: Sequence[Part]) -> Pattern | list[str] | None:
             raise Hard("it is nested in too many negations")
         reader.adopt(node)
         texts = [text for shape in shapes if isinstance(shape, Strings) for text in shape.values]
-        patterns = [_whole(shape) for shape in shapes if isinstance(shape, String)]
-        return (
-            reduce(either, patterns + [listed(frozenset(texts))] * bool(texts))
-            if patterns
-            else sorted(set(texts))
-        )
+        patterns = [
+            _whole(reader, shape, members[0].pointer) for shape in shapes if isinstance(shape, String)
+        ]
+        if not patterns:
+            return sorted(set(texts))
+        patterns += [listed(frozenset(texts))] if texts else []
+        return reduce(lambda left, right: reader.charge(either(left, right), node.pointer), patterns)
     except Hard as error:
-        reader.relax(members[0].pointer, str(error))
+        reader.relax(members[0].pointer, error)
         return None
 
 
 _TEXT = {"type": "string"}
 
 
-def _implications(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
+def _implications(reader: Reader, parts: Sequence[Part]) -> dict[str, frozenset[str]]:
     direct: dict[str, list[str]] = {}
     for words, _ in parts:
         for name, names in [
@@ -218,6 +228,7 @@ def _implications(parts: Sequence[Part]) -> dict[str, frozenset[str]]:
             todo += (new := set(direct.get(todo.pop(), ())) - found)
             found |= new
         implies[name] = frozenset(found)
+        reader.spend(len(found) // 4, parts[0].pointer)
     return implies
 
 

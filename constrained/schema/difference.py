@@ -61,6 +61,7 @@ class Difference:
             pairs = [(a.item(index), b.item(index)) for index in range(certain)]
         else:
             assert isinstance(a, String) and isinstance(b, String)
+            self._graph.prove((a.pattern.size + b.pattern.size) // 16)
             return not both(a.pattern, b.pattern).labels
         self._graph.prove(len(pairs) // 4)
         is_barred = any(NOTHING in pair for pair in pairs)

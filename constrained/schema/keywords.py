@@ -21,6 +21,10 @@ class Hard(Exception):
     """A keyword can't be enforced here. The text says why."""
 
 
+class TooLarge(Hard):
+    """It was found out by doing as much work as the limit allows."""
+
+
 _ENFORCED, _REFUSED = Handling
 _NEGATION = (
     "what it rules out has a relaxed keyword; or ruling it out takes an undeclared key of some kind, a "

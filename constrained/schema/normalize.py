@@ -22,10 +22,13 @@ from .alternatives import Alternative, Exclusion, Expander, cycle_error
 from .dialect import Part
 from .difference import Difference, Rivals
 from .flat import flat_value
-from .keywords import ACTIVE, KEYWORDS, Hard, Relaxed
+from .keywords import ACTIVE, KEYWORDS, Hard, Relaxed, TooLarge
+from .pattern import Pattern
 from .proofs import children, needed, remove_empty
 from .references import Document
-from .shapes import ANYTHING, NOTHING, Node, Shape
+from .regex import BadPattern
+from .search import compile_pattern
+from .shapes import ANYTHING, NOTHING, Node, Shape, String
 
 _ALL_TYPES = ("null", "boolean", "number", "string", "array", "object")
 _PEEKS = 10  # nodes that may be waiting on one another's shapes, to no more end than a short cut
@@ -55,6 +58,8 @@ class Normalizer:
         self._rivals: dict[Hashable, Rivals] = {}
         self._notes: dict[Node, dict[str, str]] = {}  # the reason for each relaxed pointer
         self._mode, self._current = _Mode.WRITTEN, NOTHING
+        self._patterns: dict[str, String | Hard] = {}
+        self._charged: set[Hashable] = set()
         self._steps = self._proof_steps = self._peeks = 0
         self.relaxed: dict[str, Relaxed] = {}
         self.void_enums: set[str] = set()  # the subschemas whose enum is left out
@@ -78,25 +83,46 @@ class Normalizer:
             self.relaxed.setdefault(pointer, Relaxed(self._tool, pointer, pointer.rpartition("/")[2], reason))
         return root
 
-    def relax(self, pointer: str, reason: str = "") -> None:
+    def relax(self, pointer: str, reason: str | Hard = "") -> None:
         """`pointer` is the keyword's."""
-        self._notes.setdefault(self._current, {})[pointer] = (
-            reason or KEYWORDS[pointer.rpartition("/")[2]].unless
-        )
+        text = str(reason) or KEYWORDS[pointer.rpartition("/")[2]].unless
+        self._notes.setdefault(self._current, {})[pointer] = text
+        if isinstance(reason, TooLarge) and reason not in self._charged:
+            self._charged.add(reason)
+            self.spend(LIMITS.schema_steps // 6, pointer)
+
+    def pattern(self, source: str, pointer: str) -> String:
+        if source not in self._patterns:
+            try:
+                self._patterns[source] = shape = String(*compile_pattern(source))
+                self.charge(shape.pattern, pointer)
+            except BadPattern as error:
+                raise SchemaError(f"not a regular expression: {error}", pointer) from None
+            except Hard as error:
+                self._patterns[source] = error
+        if isinstance(found := self._patterns[source], Hard):
+            raise found.with_traceback(None)
+        return found
+
+    def charge(self, pattern: Pattern, pointer: str) -> Pattern:
+        if (key := (pattern.description, pattern.size)) not in self._charged:
+            self._charged.add(key)
+            self.spend(pattern.size // 2, pointer)
+        return pattern
 
     def adopt(self, node: Node) -> None:
         for note in self._notes.get(node, {}).items():
             self.relax(*note)
 
     def spend(self, steps: int, pointer: str) -> None:
-        if self._peeks and self._mode is not _Mode.WRITTEN:
+        if self._peeks:
             self._proof_steps += steps
             if self._proof_steps > LIMITS.proof_steps:  # That is no reason to refuse the schema.
                 raise _Busy(self._current)
             return
         self._steps += steps
         if self._steps > LIMITS.schema_steps:
-            reason = f"the schema has over {LIMITS.schema_steps} subschemas once its combinators are multiplied out"
+            reason = f"the schema takes over {LIMITS.schema_steps} steps to read, with its combinators and patterns"
             raise LimitError(reason, pointer)
 
     def prove(self, steps: int) -> None:
@@ -222,7 +248,7 @@ class Normalizer:
         found: list[Shape | None] = []
         for kind in types:
             if kind not in ("array", "object"):
-                shape = scalars.scalar(kind, parts, self.relax, self._mode is _Mode.WIDE)
+                shape = scalars.scalar(kind, parts, self, self._mode is _Mode.WIDE)
                 found.append(shape if shape is None or values is None else scalars.enumerated(shape, *values))
                 continue
             pins = values and [
@@ -298,6 +324,7 @@ class Normalizer:
                         raise Hard("it makes too many alternatives")
                     pieces = left
                 except Hard as error:
+                    self._proof_steps += LIMITS.proof_steps // 4 * isinstance(error, TooLarge)
                     self.relax(pointer, str(error))
                     break
             result += pieces

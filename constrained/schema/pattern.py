@@ -16,7 +16,7 @@ from typing import Any
 from ..limits import LIMITS
 from . import charsets
 from .charsets import EVERYTHING, Ranges
-from .keywords import Hard
+from .keywords import TooLarge
 
 Moves = list[tuple[int, int, Any]]
 _DEAD = -1
@@ -54,7 +54,7 @@ class Pattern:
                 self._leaders[index].add(number)
                 row.append((low, high, index))
             if len(states) > most_states:
-                raise Hard("its automaton has too many states")
+                raise TooLarge("its automaton has too many states")
         self._labels = list(map(label, states))
         self._ends = [state for state, found in enumerate(self._labels) if found is not None]
         live, todo = set(self._ends), self._ends.copy()
@@ -62,6 +62,7 @@ class Pattern:
             todo += (found := self._leaders[todo.pop()] - live)
             live |= found
         self._table = [charsets.join(move for move in row if move[2] in live) for row in table]
+        self.size = sum(map(len, table)) + 4 * len(table)  # about the work that it took
         self.labels = frozenset(found for found in self._labels if found is not None)
 
     def moves(self, state: int) -> Moves:
@@ -113,7 +114,7 @@ class Pattern:
         while layer not in index:
             steps += 20 + layer.bit_count()
             if steps > LIMITS.pattern_steps:
-                raise Hard("it is too large to be combined with a length")
+                raise TooLarge("it is too large to be combined with a length")
             index[layer], before = len(index), 0
             for state in members(layer):
                 before |= leaders[state]
@@ -182,7 +183,7 @@ def product(
         ours, theirs = row(left, state[0], needs_left), row(right, state[1], needs_right)
         steps += len(ours) + len(theirs)
         if steps > LIMITS.pattern_steps and not limit:
-            raise Hard("its automaton has too many states")
+            raise TooLarge("its automaton has too many states")
         return charsets.overlay(ours, theirs)
 
     def labels(state: tuple[int, int]) -> int | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..limits import LIMITS
 from . import charsets
 from .charsets import Ranges
-from .keywords import Hard
+from .keywords import Hard, TooLarge
 
 
 class BadPattern(Exception):
@@ -155,7 +155,7 @@ class _Reader:
         ranges: list[tuple[int, int]] = []
         while not self.skip("]"):
             if len(ranges) > LIMITS.pattern_steps:
-                raise Hard("it is too large")
+                raise TooLarge("it is too large")
             first = self.member(self.take())
             if self.source.startswith("-]", self.index) or not self.skip("-"):
                 ranges += _scalars(first)

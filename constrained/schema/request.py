@@ -34,7 +34,7 @@ class Request(NamedTuple):
 def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_format: Any) -> Request:
     declared: dict[str, Schema] = {}
     for index, tool in enumerate(tool_list(tools)):
-        name, parameters = _name_and_parameters(tool, index)
+        name, parameters = name_and_parameters(tool, index)
         if name in declared:
             raise SchemaError("two tools have this name", tool=name)
         declared[name] = checked(parameters, name)
@@ -82,13 +82,13 @@ def chat_tools(tools: Any) -> list[dict[str, Any]]:
     read_request(tools, "auto", True, None)
     functions = []
     for index, tool in enumerate(tool_list(tools)):
-        name, parameters = _name_and_parameters(tool, index)
+        name, parameters = name_and_parameters(tool, index)
         description = tool.get("function", tool).get("description") or ""
         functions.append({"name": name, "description": description, "parameters": parameters})
     return [{"type": "function", "function": function} for function in functions]
 
 
-def _name_and_parameters(tool: Any, index: int) -> tuple[str, Any]:
+def name_and_parameters(tool: Any, index: int) -> tuple[str, Any]:
     function = tool.get("function", tool) if isinstance(tool, dict) else None
     if not isinstance(function, dict):
         raise SchemaError(f"tools[{index}] must be an object with a name and parameters")
@@ -127,14 +127,19 @@ def _named(choice: Any) -> Any:
 
 
 def _answer(response_format: Any) -> Schema | None:
+    schema = answer_schema(response_format)
+    return None if schema is None else checked(schema)
+
+
+def answer_schema(response_format: Any) -> Any:
     kind = response_format.get("type") if isinstance(response_format, dict) else None
     if response_format is None or kind == "text":
         return None
     if kind == "json_object":
-        return checked({"type": "object"})
+        return {"type": "object"}
     if kind == "json_schema":
         holder = response_format.get("json_schema", response_format)
         if isinstance(holder, dict) and holder.get("schema") is not None:
-            return checked(holder["schema"])
+            return holder["schema"]
         raise SchemaError("response_format has the type 'json_schema' but no schema")
     raise SchemaError("response_format must have the type 'text', 'json_object' or 'json_schema'")

@@ -12,18 +12,17 @@ from typing import Any
 
 from ..errors import SchemaError
 from ..limits import LIMITS
+from .alternatives import Context
 from .dialect import Part
 from .formats import FORMATS
 from .grid import Grid
 from .keywords import Hard
 from .pattern import ANY_TEXT, both
-from .regex import BadPattern
 from .search import compile_pattern
 from .shapes import BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
 
 LARGEST_INTEGER = 10**LIMITS.integer_digits - 1
 _LARGEST_FLOAT = int(Fraction(repr(sys.float_info.max)))
-Relax = Callable[[str, str], None]
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
@@ -66,13 +65,13 @@ def is_void(words: dict[str, Any]) -> bool:
     return bool(types and values) and not inhabited(types, values)
 
 
-def scalar(kind: str, parts: Sequence[Part], relax: Relax, is_wide: bool) -> Shape | None:
+def scalar(kind: str, parts: Sequence[Part], context: Context, is_wide: bool) -> Shape | None:
     if kind == "string":
-        return _string(parts, relax, is_wide)
-    return _number(parts, kind == "integer", relax) if kind in ("integer", "number") else BY_TYPE[kind]
+        return _string(parts, context, is_wide)
+    return _number(parts, kind == "integer", context) if kind in ("integer", "number") else BY_TYPE[kind]
 
 
-def _number(parts: Sequence[Part], integer: bool, relax: Relax) -> Number | None:
+def _number(parts: Sequence[Part], integer: bool, context: Context) -> Number | None:
     low = _lowest(parts, "minimum", "exclusiveMinimum", 1, integer)
     negated_high = _lowest(parts, "maximum", "exclusiveMaximum", -1, integer)
     step = None
@@ -80,7 +79,7 @@ def _number(parts: Sequence[Part], integer: bool, relax: Relax) -> Number | None
         if "multipleOf" in words:
             common = common_multiple(step, Fraction(exact(words["multipleOf"])))
             if max(common.numerator, common.denominator) > 10**LIMITS.exact_digits:
-                relax(f"{pointer}/multipleOf", "")
+                context.relax(f"{pointer}/multipleOf")
             else:
                 step = common
     if integer and step:
@@ -142,14 +141,6 @@ def exact(value: float) -> Fraction | int:
     return value if isinstance(value, int) else Fraction(repr(value))
 
 
-def matching(source: str, pointer: str) -> String:
-    """Raises Hard."""
-    try:
-        return String(*compile_pattern(source))
-    except BadPattern as error:
-        raise SchemaError(f"not a regular expression: {error}", pointer) from None
-
-
 def _formatted(name: str, is_wide: bool) -> String:
     if (format := FORMATS[name]) is None:
         raise Hard(f"the format {name!r} is not a regular language")
@@ -157,7 +148,7 @@ def _formatted(name: str, is_wide: bool) -> String:
     return String(compile_pattern(f"^(?:{source})$", f"text in the format {name!r}")[0], 0, format.most)
 
 
-def _string(parts: Sequence[Part], relax: Relax, is_wide: bool) -> String | None:
+def _string(parts: Sequence[Part], context: Context, is_wide: bool) -> String | None:
     shape = String(ANY_TEXT, *counts(parts, "minLength", "maxLength"))
     for words, pointer in parts:
         for keyword in "format", "pattern":
@@ -166,15 +157,21 @@ def _string(parts: Sequence[Part], relax: Relax, is_wide: bool) -> String | None
             here, value = f"{pointer}/{keyword}", words[keyword]
             try:
                 pattern, least, most = (
-                    _formatted(value, is_wide) if keyword == "format" else matching(value, here)
+                    _formatted(value, is_wide) if keyword == "format" else context.pattern(value, here)
                 )
                 limit = min((limit for limit in (most, shape.most) if limit is not None), default=None)
-                joint = String(both(shape.pattern, pattern), max(least, shape.least), limit)
+                joint = String(
+                    pattern
+                    if shape.pattern is ANY_TEXT
+                    else context.charge(both(shape.pattern, pattern), here),
+                    max(least, shape.least),
+                    limit,
+                )
                 if not has_text(joint):
                     return None
                 shape = joint
             except Hard as error:
-                relax(here, str(error))
+                context.relax(here, error)
     return shape if shape.most is None or shape.least <= shape.most else None
 
 

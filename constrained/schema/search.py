@@ -14,7 +14,7 @@ from itertools import pairwise
 from ..limits import LIMITS
 from . import charsets, regex
 from .charsets import Ranges
-from .keywords import Hard
+from .keywords import Hard, TooLarge
 from .pattern import Moves, Pattern, both, but, members
 from .regex import Anchor, Chain, Fork, Look, Repeat, Set, Tree
 
@@ -35,7 +35,7 @@ class _Graph:
     def spend(self) -> None:
         self.steps += 1
         if self.steps > LIMITS.pattern_steps or len(self.sets) > LIMITS.pattern_states:
-            raise Hard("it is too large")
+            raise TooLarge("it is too large")
 
     def link(self, tree: Tree, after: object) -> object:
         self.spend()
@@ -122,7 +122,7 @@ def _determinise(tree: Tree, description: str) -> Pattern:
             if targets[readers]:
                 found.append((low, high, targets[readers]))
         if (steps := steps + len(classes)) > LIMITS.pattern_steps:
-            raise Hard("its automaton has too many states")
+            raise TooLarge("its automaton has too many states")
         return found
 
     start, most = (
@@ -140,7 +140,7 @@ def _items(tree: Tree) -> list[Tree]:
 def compile_pattern(source: str, description: str = "") -> tuple[Pattern, int, int | None]:
     """The automaton, and bounds on the length: `^[a-z]{1,64}$` is counted outside the automaton."""
     if len(source) > 20 * LIMITS.pattern_states:
-        raise Hard("it is too large")
+        raise TooLarge("it is too large")
     description, items = description or f"text that matches /{source}/", _items(regex.read(source))
     looks, least, most = list[Look](), 0, None
     while items[:1] == [Anchor(False)] and len(items) > 1 and isinstance(look := items[1], Look):

@@ -12,7 +12,8 @@ from typing import Any
 
 import msgspec
 
-from ..errors import SchemaError
+from ..errors import LimitError, SchemaError
+from ..limits import LIMITS
 
 # It holds the thinking budget, which no grammar depends on.
 _HEADER = re.compile(r"#constrained(?: (\d{1,18}))?\n")
@@ -33,6 +34,8 @@ class Payload(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def decode(cls, body: str) -> Payload:
+        if len(body) > LIMITS.file_bytes:
+            raise LimitError(f"tools and schemas take over {LIMITS.file_bytes >> 20} MiB as JSON")
         try:
             return msgspec.convert(json.loads(body), cls)
         except (RecursionError, ValueError, msgspec.ValidationError) as error:

@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..errors import ConstrainedError, SchemaError
+from ..errors import ConstrainedError, LimitError, SchemaError
+from ..limits import LIMITS
 from ..spec import schema_machine
 from .host import Host
 from .payload import Payload
@@ -59,6 +60,8 @@ def check_room_for_calls(tools: Any, tool_choice: Any) -> None:
 
 def read_schema(schema: Any) -> Any:
     """Servers pass a schema on as a value or as its text."""
+    if isinstance(schema, str) and len(schema) > LIMITS.file_bytes:
+        raise LimitError(f"the schema takes over {LIMITS.file_bytes >> 20} MiB as JSON")
     try:
         return json.loads(schema) if isinstance(schema, str) else schema
     except (RecursionError, ValueError) as error:
