@@ -89,6 +89,7 @@ def reply_machine(
     if not isinstance(prefix, str):
         raise SchemaError(f"the prefix must be a string, not {prefix!r:.40}")
     request = read_request(tools, choice, parallel, response_format)
+    format.check(request)
     policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
     if not prefix:
         return Machine(request, format.reply(policy))

@@ -34,6 +34,43 @@ def run(tmp_path):
     return run
 
 
+def test_check_says_what_becomes_of_each_keyword(run, tmp_path):
+    tags = {"type": "array", "uniqueItems": True, "maxitems": 3, "items": {"$ref": "#/$defs/tag"}}
+    good = tool("tag", tags=tags)
+    good["function"]["parameters"]["$defs"] = {"tag": {"type": "string", "format": "slug", "maxLength": 9}}
+    (tmp_path / "one.json").write_text(json.dumps([good]))
+    status, out, _ = run("check one.json")
+    assert (status, out.splitlines()) == (
+        0,
+        [
+            "tool 'tag'",
+            "  enforced /: type, properties, required",
+            "  enforced /properties/tags: type, items",
+            "  ignored  /properties/tags/maxitems: not a keyword; did you mean 'maxItems'?",
+            "  enforced /properties/tags/items: $ref",
+            "  enforced /$defs/tag: type, maxLength",
+            "  ignored  /$defs/tag/format: 'slug' is not a format of the specification",
+            "  relaxed  /properties/tags/uniqueItems: the items are not all from one enum of scalars",
+        ],
+    )
+    body = {"tools": [tool("bad", a="strng"), good, good, {}], "tool_choice": "other"}
+    status, out, error = run("check -", stdin=json.dumps(body).encode())
+    assert status == 1 and "in tool 'bad', tool 'tag', tools[3], request" in error
+    for line in (
+        "/properties/a/type: unknown type",
+        "an earlier tool",
+        "has no name",
+        "not among the tools",
+        "relaxed",
+    ):
+        assert line in out
+
+
+def test_a_huge_file_is_refused_unread(run):
+    status, _, error = run("check --schema -", stdin=b" " * (65 << 20))
+    assert status == 1 and "over 64 MiB" in error
+
+
 def test_formats(run):
     assert [line.split()[0] for line in run("formats")[1].splitlines()] == sorted(FORMATS)
 

@@ -194,3 +194,16 @@ def test_a_long_oneof_is_settled_by_its_tags():
     assert not bare({"type": "object", "oneOf": branches}).relaxed
     spec = bare({"oneOf": [{"const": n} for n in [*range(2000), 7.0]]})
     assert not spec.relaxed and takes(spec, "8") and not takes(spec, "7")
+
+
+def test_the_masks_of_an_object_with_many_keys_are_exact(compiler):
+    random = Random(0)
+    keys = sorted({"".join(random.choices('ab_é"', k=random.randint(0, 4))) for _ in range(200)})
+    grammar = compiler.compile_json_schema(
+        {"properties": dict.fromkeys(keys, True), "additionalProperties": False}
+    )
+    matcher, text = grammar.matcher(), json.dumps(dict.fromkeys(random.sample(keys, len(keys)), 0))
+    for index, byte in enumerate(text.encode()):
+        if text[max(index - 3, 0) : index].endswith((', "', ", ", "0")) and random.random() < 0.5:
+            assert (allowed(compiler, matcher) == tried(compiler, matcher)).all()
+        assert matcher.accept_token(byte)

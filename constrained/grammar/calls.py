@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import groupby
 
+from ..errors import SchemaError
 from ..schema.checked import Schema
+from ..schema.dialect import escape
 from ..schema.pattern import ANY_TEXT, Pattern
 from ..schema.request import Request
 from ..schema.shapes import Array, Node, Object, Strings
@@ -81,8 +84,20 @@ class Call:
         closers = {after.text[:1] for after in links.follow[name]}
         self._name_follow = ANY_BYTE if "" in closers else "".join(sorted(closers)).encode()
         self._pairs = {part: _Pairs(part, links, markers) for part in body.walk() if part.kind == "@each"}
+        self._markers = markers
+        self.is_raw = bool(self._pairs) or not self._name_escapes
         name_mark = Mark.JSON_NAME if self._name_escapes else Mark.NAME
         self.term = sequence(Mark.CALL, _fixed(before), name_mark, Hole(self._names), Mark.CALL_END)
+
+    def check(self, tool: Schema) -> None:
+        """Text that is written raw has no escapes, so some would read as the call's own markers."""
+        name = str(tool.tool)
+        if not self._name_escapes and (
+            name != name.strip() or any(marker in name for marker in self._markers)
+        ):
+            raise _unwritable("name", name, tool, None)
+        for pairs in self._pairs.values():
+            pairs.check(tool)
 
     def _names(self, request: Request) -> Term:
         tools = [request.tools[name] for name in sorted(request.tools)]
@@ -107,6 +122,13 @@ class Call:
         return term
 
 
+def _unwritable(what: str, text: str, tool: Schema, key: str | None) -> SchemaError:
+    reason = (
+        f"this format can't write the {what} {text!r:.200}, since it would read as the format's own markers"
+    )
+    return SchemaError(reason, None if key is None else f"/properties/{escape(key)}", tool.tool)
+
+
 class _Pairs:
     """One `@each`: the arguments as key/value pairs."""
 
@@ -117,9 +139,11 @@ class _Pairs:
         self._before_first = sequence(_fixed(before), Mark.KEY)
         self._before_next = sequence(_fixed(separator), self._before_first)
         self._values = {}
+        self._value_ends: list[re.Pattern[str]] = []
         for part in pair.walk():
             closer = links.follow[part][0].text if part.kind in ("@key", "@value") else ""
             if part.kind == "@key":
+                self._key_closer = closer
                 self._key_text = key = FreeText(map(Ban, {closer, *markers}), "a key")
                 self._any_key = Chars(key, key.start(), 0, closer.encode()[:1])
             elif part.kind == "@value":
@@ -127,12 +151,29 @@ class _Pairs:
                 bans = [
                     Ban(closer + GAP + marker.lstrip()) for marker in markers | followers if marker.strip()
                 ]
+                if bans and "raw" in part.options:
+                    self._value_ends.append(
+                        re.compile("|".join(re.escape(ban.text) for ban in bans).replace(GAP, r"\s*"))
+                    )
                 self._values[part] = PairValues(
                     part.options, FreeText(bans, "text", closer, "framed" in part.options)
                 )
         self._after_plain_key = lru_cache(maxsize=256)(
             lambda *shapes: self._member(JsonValues(), Node([*shapes]))
         )
+
+    def check(self, tool: Schema) -> None:
+        for shape in tool.node.shapes:
+            assert isinstance(shape, Object)
+            for key, node in shape.properties.items():
+                before, closer, _ = key.partition(self._key_closer)
+                if closer and shape.value(before).shapes:
+                    raise _unwritable("key", key, tool, key)
+                for member in (
+                    text for inner in node.shapes if isinstance(inner, Strings) for text in inner.values
+                ):
+                    if any(ban.search(member) for ban in self._value_ends):
+                        raise _unwritable("enum member", member, tool, key)
 
     def _member(self, json: JsonValues, node: Node) -> Term:
         return Then(Mark.END, self._after_key.fill(lambda part: self._values[part].term(node, json)))

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 import constrained_grammars
 
 from ..errors import GrammarError, SchemaError
+from ..schema.request import Request
 from .calls import Call
 from .envelope import Envelope, Policy
 from .ir import Term
@@ -51,6 +52,14 @@ class Format:
 
     def with_values(self, values: Mapping[str, str]) -> Format:
         return _load(self.name, tuple((self.values | dict(values)).items()))
+
+    def check(self, request: Request) -> None:
+        """Refuses a tool that has a name, a key or a member that this format can't write."""
+        for call in self._calls.values():
+            for tool in request.tools.values() if call.is_raw else ():
+                if (call, "is writable") not in tool.terms:
+                    call.check(tool)
+                    tool.terms[call, "is writable"] = True
 
     def reply(self, policy: Policy) -> Term:
         if policy not in self._envelopes:

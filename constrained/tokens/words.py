@@ -9,6 +9,8 @@ from array import array
 from bisect import bisect_left
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..automaton.positions import MUST_ESCAPE, Word, first_character, word
 from ..automaton.spelling import BACKSLASH, spell
 from ..grammar.ir import Words
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from .splits import Exits, Frontier, Splitter
 
 _Key = tuple[bytes, int, bytes, bytes]  # what is left of a word, its escapes and follow, and the silent ids
+_MANY = 48  # words
 _DONE = word(Words([b""]), 0, 1, 0, 0)
 
 
@@ -32,29 +35,65 @@ class WordWalker:
 
     def walk(self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes]) -> Exits:
         """Adds to `found` the int32 ids of the tokens that end inside a word."""
-        words, index, high, depth = position.words, position.low, position.high, position.depth
-        exits: Exits = []
-        while index < high:
-            if not position.used >> index & 1:
-                text = words.texts[index][depth:]
-                key = (text, words.escapes, words.follow, silent)
-                inside, ends, stem = (
-                    frontier.words.get((text[:1], words.escapes, silent))
-                    or frontier.words.get(key)
-                    or self._word(frontier, key)
-                )
-                found.append(inside)
-                if ends:
-                    exits.append((index, self._splitter.frontier(ends)))
-                if stem and high - index > 4:  # The words that begin alike give the same tokens.
-                    index = (
-                        bisect_left(words.texts, words.texts[index][: depth + stem] + b"\xff", index, high)
-                        - 1
-                    )
-            index += 1
+        if position.used and not position.depth and position.high - position.low > _MANY:
+            return self._walk_again(frontier, position, silent, found)
+        exits = self._walk(frontier, position, silent, found, [])
         if len(found) > 16:
             found[:] = [array("i", set(array("i", b"".join(found)))).tobytes()]
         return exits
+
+    def _walk(
+        self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes], ends: list[int]
+    ) -> Exits:
+        """Words that begin alike give the same tokens. Each run of them adds to `found`, and its end to `ends`."""
+        words, index, high, depth, used = (
+            position.words,
+            position.low,
+            position.high,
+            position.depth,
+            position.used,
+        )
+        texts, escapes, follow, known = words.texts, words.escapes, words.follow, frontier.words
+        exits: Exits = []
+        while index < high:
+            if used >> index & 1:
+                index += 1
+                continue
+            key = (text := texts[index][depth:], escapes, follow, silent)
+            inside, nodes, stem = (
+                known.get((text[:1], escapes, silent)) or known.get(key) or self._word(frontier, key)
+            )
+            if nodes:
+                exits.append((index, self._splitter.frontier(nodes)))
+            if stem and high - index > 4:
+                index = bisect_left(texts, texts[index][: depth + stem] + b"\xff", index, high)
+            else:
+                index += 1
+            found.append(inside)
+            ends.append(index)
+        return exits
+
+    def _walk_again(self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes]) -> Exits:
+        """An object with many keys comes back to them all after each. They are walked once, and then sifted."""
+        words, size = position.words, len(position.words.texts)
+        if (words, silent) not in frontier.words:
+            runs, ends = list[bytes](), [0]
+            exits = self._walk(
+                frontier, Word(words, 0, size, 0, 0, None, words.follow, False), silent, runs, ends
+            )
+            tokens, places = np.unique(np.frombuffer(b"".join(runs), np.int32), return_inverse=True)
+            owners = np.repeat(np.arange(len(runs)), [len(run) // 4 for run in runs])
+            frontier.words[words, silent] = tokens, places, owners, np.array(ends), exits
+            self._splitter.charge(100 * size + 20 * len(places))
+        tokens, places, owners, bounds, exits = frontier.words[words, silent]
+        unused = ~position.used & (1 << position.high) - (1 << position.low)
+        flags = np.unpackbits(
+            np.frombuffer((unused << 1).to_bytes(size // 8 + 1, "little"), np.uint8), bitorder="little"
+        )
+        is_live, is_allowed = np.diff(flags.cumsum()[bounds]) > 0, np.zeros(len(tokens), np.bool_)
+        is_allowed[places[is_live[owners]]] = True
+        found.append(tokens[is_allowed].tobytes())
+        return [(index, after) for index, after in exits if unused >> index & 1]
 
     def _word(self, frontier: Frontier, key: _Key) -> tuple[bytes, tuple[int, ...], int]:
         """The tokens, the nodes where one can leave the word, and how many bytes decided it, unless all did."""
