@@ -16,7 +16,7 @@ def raw(value):
 
 def call(format, name, arguments):
     if format in JSON_FORMATS:
-        return f'<tool_call>\n{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": {dumps(arguments)}}}\n</tool_call>'
+        return f'<tool_call>\n{{"name": {dumps(name)}, "arguments": {dumps(arguments)}}}\n</tool_call>'
     if format == "qwen3_coder":
         texts = {
             key: str(value) if value is None or isinstance(value, bool) else raw(value)

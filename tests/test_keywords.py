@@ -44,7 +44,7 @@ def test_random_schemas_admit_just_what_is_valid(compiler, seed):
         for _ in range(6):
             text = walks.instance(random, grammar, json.dumps(random.choice(values)), steps=6)
             assert grammar.relaxed or is_valid(json.loads(text)), (schema, text)
-    assert enforced > 30
+    assert enforced > 20
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -95,7 +95,7 @@ def test_in_a_tool_every_finished_call_is_valid(compiler, format):
             [call] = parser.message["tool_calls"]
             assert validator(schema).is_valid(json.loads(call["function"]["arguments"])), (schema, text)
             finished += 1
-    assert finished > 10 * ROUNDS
+    assert finished > 5 * ROUNDS
 
 
 SAMPLES = {

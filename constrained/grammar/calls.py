@@ -34,7 +34,7 @@ from .ir import (
 )
 from .links import Links, split
 from .syntax import Expression
-from .text import GAP, Ban, FreeText, raw_string, whitespace
+from .text import GAP, WHITESPACE, Ban, FreeText, raw_string, whitespace
 from .values import JsonValues, PairValues
 
 
@@ -93,7 +93,7 @@ class Call:
         """Text that is written raw has no escapes, so some would read as the call's own markers."""
         name = str(tool.tool)
         if not self._name_escapes and (
-            name != name.strip() or any(marker in name for marker in self._markers)
+            name != name.strip(WHITESPACE) or any(marker in name for marker in self._markers)
         ):
             raise _unwritable("name", name, tool, None)
         for pairs in self._pairs.values():

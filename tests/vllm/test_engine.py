@@ -94,7 +94,7 @@ def test_a_matcher_that_raises_fails_its_request_alone(manager, monkeypatch):
         ({"json": {"type": "integer"}}, True),
         ({"json": '{"type": "integer"}'}, True),
         ({"json_object": True}, True),
-        ({"json": {"type": "integer", "multipleOf": 7}}, False),
+        ({"json": {"type": "object", "minProperties": 2}}, False),
         ({"regex": "a+"}, False),
         ({"grammar": 'root ::= "a"'}, False),
     ],
