@@ -12,7 +12,7 @@ IN_SGLANG := set -a && . tests/sglang/rig/environment && $(SGLANG)/bin/python -m
 # Leaves out the tests that start servers of their own.
 SHARED := --ignore-glob '*/test_setups.py' --ignore tests/servers/test_thinking.py
 
-.PHONY: demo test lint conformance bench bench-gpu
+.PHONY: demo test lint conformance bench bench-schemas bench-gpu
 .PHONY: serve-vllm test-vllm test-vllm-shared bench-vllm serve-sglang test-sglang test-sglang-shared bench-sglang
 
 demo: .venv/ready
@@ -57,6 +57,10 @@ bench: .venv/ready
 	$(BIN)/python -m benchmarks.propose $(BFCL)
 	$(BIN)/python -m benchmarks.generate $(BFCL)
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.large
+
+bench-schemas: .venv/ready
+	$(BIN)/python -m benchmarks.schemas $(or $(SCHEMAS),$(error set SCHEMAS to the file of schemas))
 
 bench-vllm: $(VLLM)/ready
 	$(IN_VLLM) benchmarks.vllm_manager $(or $(BFCL),$(error set BFCL to the file of requests))

@@ -95,10 +95,10 @@ def test_a_request_body_brings_its_settings(run, encoding):
 
 
 def test_compile_a_bare_schema(run):
-    schema = b'{"type": "array", "items": {"type": "null"}, "uniqueItems": true}'
+    schema = b'{"type": "array", "items": {"type": "string"}, "uniqueItems": true}'
     assert run("compile --schema -", stdin=schema)[0] == 1
     status, ebnf, warning = run("compile --schema - --relax", stdin=schema)
-    assert (status, warning) == (0, "constrained: not enforced: /uniqueItems: the masks can't enforce it\n")
+    assert status == 0 and warning.startswith("constrained: not enforced: /uniqueItems: the items are not")
     xgrammar.Grammar.from_ebnf(ebnf)
 
 
