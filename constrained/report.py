@@ -74,7 +74,7 @@ def _walk(document: Document, relaxed: dict[str, str]) -> Iterator[Finding]:
             continue
         left_out = {keyword for keyword in words if f"{pointer}/{keyword}" in relaxed}
         left_out |= {other for keyword in left_out for other in _FOLLOWERS.get(keyword, ())}
-        if enforced := [keyword for keyword in words if keyword not in left_out]:
+        if enforced := [keyword for keyword in KEYWORDS if keyword in words and keyword not in left_out]:
             yield Finding("enforced", pointer, ", ".join(enforced))
         yield from _ignored(document, part, words)
         inner = [

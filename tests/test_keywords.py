@@ -64,6 +64,7 @@ def test_their_masks_are_exact_and_their_ebnf_is_no_wider(compiler, seed):
             random, grammar, walks.instance(random, grammar, random.choice(values)), 4
         ):
             assert (allowed(compiler, matcher) == tried(compiler, matcher)).all(), schema
+            assert matcher.validate_tokens(draft := matcher.propose(12)) == len(draft)
         printed = xgrammar.Grammar.from_ebnf(grammar.to_ebnf())
         for text in values:
             assert not _is_grammar_accept_string(printed, text) or admits(grammar, [*text.encode()]), (
