@@ -10,7 +10,6 @@ import gc
 import gzip
 import json
 import multiprocessing
-import os
 import random
 import time
 from collections import Counter
@@ -66,8 +65,6 @@ def outcomes(engine: Bare, cases: list[Case]) -> Iterator[tuple[str, float]]:
     context, done = multiprocessing.get_context("fork"), 0
 
     def work(pipe: Any) -> None:
-        if engine.name != "constrained":
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # xgrammar warns of each keyword that it ignores.
         for case in cases[done:]:
             pipe.send(_judge(engine, case))
 

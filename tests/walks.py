@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 from constrained import ReplySpec
+from constrained.automaton.positions import Word
 from constrained.automaton.states import STOP
 
 from . import replies, schemas
@@ -84,6 +85,12 @@ def wander(random, grammar, text, steps):
         yield matcher, tokens
 
 
+def _required(position):
+    """The labels of the required keys that it can still be. Optional ones may recur without end."""
+    shape = type(position) is Word and position.words.keys_of
+    return shape and {i for i in position.indexes() if position.words.texts[i].decode() in shape.required}
+
+
 def way_out(random, matcher):
     """Bytes that should finish the reply. It follows one reading through the automaton, taking short cuts."""
     position, rest, _ = random.choice([thread for thread in matcher._step.threads() if not thread[1].shadow])
@@ -91,8 +98,11 @@ def way_out(random, matcher):
     while position is not STOP:
         assert len(data) < 100_000, "no end in sight"
         paths, seen = [(position, b"")], {position}
+        due = _required(position)
         for position, path in paths:
-            if position.label is not None or len(paths) > 2000:  # A large multipleOf has too many to try.
+            if (position.label in due if due else position.label is not None) or len(
+                paths
+            ) > 2000:  # A large multipleOf has too many to try.
                 break
             edges = {target: byte for byte, target in position.edges().items() if target not in seen}
             seen.update(edges)
@@ -103,7 +113,9 @@ def way_out(random, matcher):
             continue
         entries = [entry for entry in rest.after(position.label).entries() if not entry[1].shadow]
         flat = [entry for entry in entries if not {*b"[{"} >= entry[0].edges().keys() > set()]
-        entries = flat if flat and random.random() < 0.9 else entries  # or a recursive schema may never end
+        entries = (
+            flat if flat and random.random() < 0.9 + len(data) / 5000 else entries
+        )  # or a recursive schema may never end
         position, rest, _ = entries[-1] if random.random() < 0.7 else random.choice(entries)
     return data
 
