@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument("file", type=Path, help="schemas with their tests, as gzipped JSON lines")
     parser.add_argument("--schemas", type=int, help="how many, picked at random (default: all)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--engines", nargs="+", help="the peers, by name (default: all)")
+    parser.add_argument("--engines", nargs="*", help="the peers, by name (default: all)")
     parser.add_argument(
         "--verbose", action="store_true", help="name the schemas that ours fails or is slow on"
     )

@@ -7,6 +7,7 @@ import numpy as np
 from constrained import ReplySpec
 from constrained.automaton.positions import Word
 from constrained.automaton.states import STOP
+from constrained.drafts.prompt import spell
 
 from . import replies, schemas
 from .support import allowed
@@ -85,12 +86,6 @@ def wander(random, grammar, text, steps):
         yield matcher, tokens
 
 
-def _required(position):
-    """The labels of the required keys that it can still be. Optional ones may recur without end."""
-    shape = type(position) is Word and position.words.keys_of
-    return shape and {i for i in position.indexes() if position.words.texts[i].decode() in shape.required}
-
-
 def way_out(random, matcher):
     """Bytes that should finish the reply. It follows one reading through the automaton, taking short cuts."""
     position, rest, _ = random.choice([thread for thread in matcher._step.threads() if not thread[1].shadow])
@@ -98,11 +93,12 @@ def way_out(random, matcher):
     while position is not STOP:
         assert len(data) < 100_000, "no end in sight"
         paths, seen = [(position, b"")], {position}
-        due = _required(position)
+        if type(position) is Word:  # Any word, since the shortest key may be one that recurs without end.
+            words, index = position.words, random.choice([*position.indexes()])
+            rest_of_word = words.texts[index][position.depth :]
+            paths = [(position.after(rest_of_word), spell(rest_of_word, words.escapes))]
         for position, path in paths:
-            if (position.label in due if due else position.label is not None) or len(
-                paths
-            ) > 2000:  # A large multipleOf has too many to try.
+            if position.label is not None or len(paths) > 2000:  # A large multipleOf has too many to try.
                 break
             edges = {target: byte for byte, target in position.edges().items() if target not in seen}
             seen.update(edges)
