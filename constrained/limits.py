@@ -17,9 +17,7 @@ class Limits:
     file_bytes: int = 64 << 20  # their JSON text, which may be indented or in UTF-16
     tools: int = 10_000
     enum_members: int = 1_000_000  # in one enum
-    schema_steps: int = (
-        200_000  # about one for each subschema, combinators multiplied out, and each pattern state
-    )
+    schema_steps: int = 300_000  # about one a subschema, combinators multiplied out, and a pattern state
     combinator_depth: int = 100  # $ref, allOf, anyOf and oneOf around one value
     format_atoms: int = 2_000  # literals and built-ins in a grammar file, rules written out
     printed_rules: int = 500_000  # in a grammar that is printed as EBNF
