@@ -22,6 +22,7 @@ from .schema.keywords import Relaxed
 from .spec import ReplySpec, ebnf_of, reasoning_prefix, reply_machine, schema_machine
 from .tokens.masks import Masker
 from .tokens.matcher import Matcher
+from .tokens.native import unwrapped
 from .tokens.rows import aligned
 from .tokens.splits import Splitter
 from .tokens.steps import StepTable
@@ -38,6 +39,7 @@ class Compiler:
     """
 
     def __init__(self, tokenizer: Any, format: str | None = None, vocab_size: int | None = None) -> None:
+        tokenizer = unwrapped(tokenizer)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
         self._evidence = Evidence(tokenizer, list(vocabulary.added))
         self._splitter = Splitter(vocabulary.texts)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import TokenizerError
+from .native import ANCHOR, Native
 
-_ANCHOR = b"\0"  # Tokenizers treat the start of a text specially. This merges with nothing.
+_ANCHOR = ANCHOR.encode()
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level vocabularies write printable bytes as themselves, and the others as U+0100 and up, in order.
@@ -20,22 +21,31 @@ class Vocabulary:
     """`texts[id]` is empty for an id without bytes. Added tokens count as their text, special or not."""
 
     def __init__(self, tokenizer: Any, size: int | None) -> None:
-        if not hasattr(tokenizer, "added_tokens_decoder"):
+        self._native = native = Native.behind(tokenizer)
+        if native:
+            ids = {piece: index for index, piece in enumerate(native.pieces)} | native.controls
+            added, special = native.controls, set(native.controls)
+        elif hasattr(tokenizer, "added_tokens_decoder"):
+            ids, tokens = tokenizer.get_vocab(), tokenizer.added_tokens_decoder
+            added = {token.content: index for index, token in tokens.items()}
+            special = {token.content for token in tokens.values() if token.special}
+        else:
             raise TokenizerError(f"expected a transformers tokenizer, not {type(tokenizer).__name__}")
-        ids: dict[str, int] = tokenizer.get_vocab()
-        added = tokenizer.added_tokens_decoder
         self.size = max(ids.values()) + 1 if size is None else size
         self.added = {
-            token.content: index
-            for index, token in added.items()
-            if index < self.size and not _BYTE_TOKEN.fullmatch(token.content)
+            text: index
+            for text, index in added.items()
+            if index < self.size and not _BYTE_TOKEN.fullmatch(text)
         }
-        self.special = {text for text, index in self.added.items() if added[index].special}
+        self.special = special & self.added.keys()
         decode = _from_byte_fallback if "<0x0A>" in ids else _from_byte_level
         self.texts = [b""] * self.size
-        for token, index in ids.items():
-            if index < self.size:
-                self.texts[index] = decode(token)
+        if native and native.texts:
+            self.texts[: len(native.texts)] = native.texts[: self.size]
+        else:
+            for token, index in ids.items():
+                if index < self.size:
+                    self.texts[index] = decode(token)
         for text, index in self.added.items():
             if decode is _from_byte_level or text in self.special:  # Some add runs of the sign for a space.
                 self.texts[index] = text.encode()
@@ -55,7 +65,9 @@ class Vocabulary:
         It stops short of anything that the tokenizer would change, and of half a character.
         """
         text = (_ANCHOR + before + data).decode(errors="ignore")
-        if backend := getattr(self._tokenizer, "backend_tokenizer", None):
+        if self._native:
+            ids = self._native.encode(text)
+        elif backend := getattr(self._tokenizer, "backend_tokenizer", None):
             # The wrapper's `encode` would reset the padding, under other threads that are using it.
             ids = backend.encode(text, add_special_tokens=False).ids
         else:
