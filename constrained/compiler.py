@@ -41,7 +41,7 @@ class Compiler:
     def __init__(self, tokenizer: Any, format: str | None = None, vocab_size: int | None = None) -> None:
         tokenizer = unwrapped(tokenizer)
         self._vocabulary = vocabulary = Vocabulary(tokenizer, vocab_size)
-        self._evidence = Evidence(tokenizer, list(vocabulary.added))
+        self._evidence = Evidence(tokenizer, vocabulary)
         self._splitter = Splitter(vocabulary.texts)
         self._grammars: Cache[Grammar] = Cache(LIMITS.grammar_cache_bytes)
         self._eos = tokenizer.eos_token
@@ -51,7 +51,9 @@ class Compiler:
         self._masker = lru_cache(maxsize=64)(self._new_masker)
         self._format: Format | None = None
         try:
-            self._format = self._evidence.format() if format in (None, "auto") else self._named(format)
+            self._format = (
+                self._evidence.format() if format in (None, "auto") else self._evidence.named(format)
+            )
         except GrammarError:
             if format is not None:
                 raise
@@ -83,7 +85,7 @@ class Compiler:
         return self._vocabulary.texts[token_id]
 
     def prefix_of(self, prompt: str) -> str:
-        """The open or empty reasoning block that a rendered prompt ends in: the `prefix` for its reply."""
+        """The `prefix` for the reply to a rendered prompt: the open or empty reasoning block that it ends in."""
         return self._named("auto").prefix_of(prompt)
 
     def compile(self, spec: ReplySpec) -> Grammar:
@@ -132,7 +134,7 @@ class Compiler:
         vocabulary = self._vocabulary
         own, never, texts = (format.stop, format.never, format.texts) if format else ([], [], set())
         if stops is None:
-            stops = vocabulary.ids_of([*own, self._eos])
+            stops = vocabulary.ids_of([*own, self._eos, *(self._evidence.stops(format) if format else ())])
         elif not stops or not all(0 <= token < vocabulary.size for token in stops):
             raise TokenizerError(f"stop_token_ids must be ids below {vocabulary.size}, not {sorted(stops)}")
         # A padding token of one character is ordinary text too, and the only way to spell it.
@@ -158,7 +160,7 @@ class Grammar:
 
     @property
     def stop_token_ids(self) -> list[int]:
-        """The format's stop tokens and the tokenizer's EOS."""
+        """The format's stop tokens, the tokenizer's EOS, and those that its chat template ends a turn with."""
         return sorted(self._table.masker.stops)
 
     def matcher(

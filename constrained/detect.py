@@ -1,54 +1,39 @@
-"""What a tokenizer says about its model: the format, the format's parameters, and the turn markers."""
+"""What a tokenizer says about its model: the format, the format's parameters, the stop tokens, the turn markers."""
 
 from __future__ import annotations
 
-import json
 import re
 from functools import cached_property
 from typing import Any
 
-from .errors import GrammarError, ParseError
-from .grammar.format import Format, builtin_formats, load_format
-from .spec import ReplySpec
+from .errors import GrammarError
+from .grammar.format import Format, builtin_formats, formats_called, load_format
+from .probes import CALL, PROBES, Prober, Reading
+from .tokens.vocabulary import Vocabulary
 
-_ARGUMENTS = {"probe_key": "probe value"}
-_PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "string"}}, "required": ["probe_key"]}
-_TOOL = {"type": "function", "function": {"name": "probe_tool", "description": "", "parameters": _PARAMETERS}}
-_CALL = {"type": "function", "id": "probe1234", "function": {"name": "probe_tool", "arguments": _ARGUMENTS}}
-_QUESTION = {"role": "user", "content": "probe question"}
+_ADVICE = "name a format, or write a grammar file and test it with `constrained check-format`"
 
 
 class Evidence:
     """A tokenizer's chat template, as source and as rendered, and its added tokens."""
 
-    def __init__(self, tokenizer: Any, added: list[str]) -> None:
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary) -> None:
         self._tokenizer = tokenizer
-        self._added = "\n".join(added)
-
-    def _render(self, *messages: dict[str, Any], **options: Any) -> str:
-        try:
-            return str(self._tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
-        except Exception:  # A template is a program, and may refuse a probe in any way. Others remain.
-            return ""
+        self._special = vocabulary.special
+        self._added = "\n".join(vocabulary.added)
+        self.prober = Prober(vocabulary, tokenizer.eos_token)
 
     @cached_property
     def chat(self) -> str:
         """A conversation without tools. The special tokens in it mark roles and turns."""
-        turns = (_QUESTION, {"role": "assistant", "content": "probe answer"}, _QUESTION)
-        system = {"role": "system", "content": "probe system"}
-        return self._render(system, *turns, add_generation_prompt=True) or self._render(*turns)
+        question = {"role": "user", "content": "probe question"}
+        turns = (question, {"role": "assistant", "content": "probe answer"}, question)
+        system, render = {"role": "system", "content": "probe system"}, self.prober.render
+        return render(system, *turns, add_generation_prompt=True) or render(*turns)
 
     @cached_property
     def _call(self) -> str:
-        """A conversation in which a tool is called."""
-        reply = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
-        result = {
-            "role": "tool",
-            "name": "probe_tool",
-            "tool_call_id": "probe1234",
-            "content": "probe result",
-        }
-        return self._render(_QUESTION, reply, result, tools=[_TOOL])
+        return "\n".join(self.prober.turns(CALL))
 
     @cached_property
     def _template(self) -> str:
@@ -71,36 +56,63 @@ class Evidence:
                     values[name] = found[1]
         return format.with_values(values) if values else format
 
+    def stops(self, format: Format) -> set[str]:
+        """The special tokens with which the template ends the turns that `format` reads."""
+        if not self._reads_call(format):
+            return set()
+        return {reading.stop for reading in self._exact(format)} & self._special
+
+    def named(self, description: str) -> Format:
+        """A server's name for a parser can stand for two formats. The template then tells which is meant."""
+        format = self.settle(load_format(description))
+        if isinstance(description, str) and format.name in builtin_formats() and not self._reads_call(format):
+            return next(filter(self._reads_call, map(load_format, formats_called(description))), format)
+        return format
+
     def format(self) -> Format:
-        """The format with the most `%detect` markers, all of them present, that reads the template's call."""
+        """Of the formats that read the template's call, the one that reads most of its other turns."""
         formats = [self.settle(load_format(name)) for name in builtin_formats()]
-        for text in self._template, f"{self._template}\n{self._added}":
-            fitting = [
-                f for f in formats if f.detect and all(m in text for m in f.detect) and self._reads_call(f)
-            ]
-            best = [f for f in fitting if len(f.detect) == max(len(other.detect) for other in fitting)]
-            if len(best) == 1:
-                return best[0]
-            if best:
-                names = " and ".join(f.name for f in best)
-                raise GrammarError(f"the tokenizer fits the formats {names} alike; name one of them")
-        raise GrammarError(
-            f"the tokenizer's chat template and markers fit none of the formats {', '.join(builtin_formats())}; "
-            "name a format, or give the path of a grammar file"
-        )
+        if not self._call:
+            return self._by_markers(formats, "no chat template writes a call")
+        scores = {format: len(self._exact(format)) for format in formats if self._reads_call(format)}
+        if not scores:
+            raise self._unread(formats)
+        best = [format for format, score in scores.items() if score == max(scores.values())]
+        return best[0] if len(best) == 1 else self._by_markers(best, "")
+
+    def _exact(self, format: Format) -> list[Reading]:
+        readings = (self.prober.read(format, probe) for probe in PROBES)
+        return [reading for reading in readings if reading and not reading.difference]
 
     def _reads_call(self, format: Format) -> bool:
-        """Whether the call comes back from some marker of the assistant's turn on. True if none was rendered."""
-        turn = self._call.partition("probe question")[2]
-        if "probe value" not in turn:
-            return True
-        for start in sorted({index for text in format.texts if (index := turn.find(text)) >= 0}):
-            parser = ReplySpec(str(format), [_TOOL], "required").parser()
-            try:
-                for character in turn[start:]:
-                    parser.feed(character)
-                    if calls := parser.message["tool_calls"]:
-                        return bool(json.loads(calls[0]["function"]["arguments"]) == _ARGUMENTS)
-            except ParseError:
-                continue
-        return False
+        reading = self.prober.read(format, CALL)
+        return reading is not None and not reading.difference
+
+    def _by_markers(self, formats: list[Format], cause: str) -> Format:
+        """The format with the most `%detect` markers, all of them present. The template's count first."""
+        fitting = []
+        for text in self._template, f"{self._template}\n{self._added}":
+            fitting = fitting or [f for f in formats if f.detect and all(m in text for m in f.detect)]
+        if cause and not fitting:
+            raise GrammarError(
+                f"{cause}, and the markers fit none of the formats {_names(formats)}; {_ADVICE}"
+            )
+        best = [f for f in fitting if len(f.detect) == max(len(other.detect) for other in fitting)] or formats
+        if len(best) > 1:
+            raise GrammarError(f"the tokenizer fits the formats {_names(best)} alike; name one of them")
+        return best[0]
+
+    def _unread(self, formats: list[Format]) -> GrammarError:
+        readings = {format.name: self.prober.read(format, CALL) for format in formats}
+        errors = {
+            name: reading.difference for name, reading in readings.items() if reading and reading.difference
+        }
+        name = max(errors, key=lambda name: errors[name].position)
+        return GrammarError(
+            f"the chat template's calls, such as {errors[name].text!r:.300}, fit none of the formats "
+            f"{_names(formats)}. {name} reads furthest: {errors[name]}. To go on, {_ADVICE}"
+        )
+
+
+def _names(formats: list[Format]) -> str:
+    return ", ".join(format.name for format in formats)

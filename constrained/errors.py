@@ -43,6 +43,7 @@ class ParseError(ConstrainedError):
     def __init__(self, reason: str, text: str, position: int, expected: Sequence[str] = ()) -> None:
         super().__init__(reason, text, position, expected)
         self.reason = reason
+        self.text = text
         self.position = position
         self.expected = tuple(expected)
         start = text.rfind("\n", 0, position) + 1

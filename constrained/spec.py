@@ -92,10 +92,10 @@ def reply_machine(
     format.check(request)
     policy = Policy(bool(request.tools), request.required, request.parallel, request.answer is not None)
     if not prefix:
-        return Machine(request, format.reply(policy))
+        return Machine(request, format.reply(policy), format.ids)
     check_text(prefix, None)
     prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required else None
-    return Machine(request, format.reply(policy), prefix.encode(), prefilled)
+    return Machine(request, format.reply(policy), format.ids, prefix.encode(), prefilled)
 
 
 def schema_machine(schema: Any, relax: bool) -> Machine:

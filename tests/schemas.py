@@ -94,9 +94,8 @@ def schema(random, depth=2, in_pair=False):
         return shape, lambda: {key: None if key == "ab" else make() for key in random.sample(KEYS, 2)}
     if kind == "union":
         options = [{"type": "array", "items": inner}, {"type": "string"}, {"type": "integer", "minimum": 10}]
-        return {"anyOf": options}, lambda: random.choice(
-            [[make()], "x" + text(random), 42, "9" if in_pair else "42"]
-        )
+        digits = "9" if in_pair or getattr(random, "is_all_raw", False) else "42"
+        return {"anyOf": options}, lambda: random.choice([[make()], "x" + text(random), 42, digits])
     if kind == "tagged":
         options = [
             {"type": "object", "properties": {"id": {"const": tag}, "a": value}, "required": ["id", "a"]}

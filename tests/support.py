@@ -5,7 +5,9 @@ import os
 
 import numpy as np
 
-FORMATS = ["glm47", "glm45", "qwen3", "qwen3_coder", "hunyuan_v3", "granite4", "ernie45", "ernie45_vl"]
+from constrained.grammar.format import builtin_formats
+
+FORMATS = list(builtin_formats())
 SEEDS = range(int(os.environ.get("SEEDS", 25)))
 GRANITE = "ibm-granite/granite-4.0-350m"
 

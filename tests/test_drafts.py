@@ -187,7 +187,7 @@ def test_a_whole_call_is_guessed_as_the_template_and_the_tokenizer_write_it(
     prompt = granite_tokenizer.apply_chat_template(
         [{"role": "user", "content": question}], tools=TOOLS, add_generation_prompt=True, tokenize=False
     )
-    text = replies.calls(format, ("get_weather", {"town": "São Paulo", "days": 1234, "unit": "kelvin"}))
+    text = replies.reply(format, [("get_weather", {"town": "São Paulo", "days": 1234, "unit": "kelvin"})])
     tokens = granite_tokenizer.encode(text + "\n" * (format == "ernie45"))
     for given in prompt, granite_tokenizer.encode(prompt):
         matcher = granite.compile(ReplySpec(format, TOOLS)).matcher(prompt=given)

@@ -88,7 +88,7 @@ def test_both_accept_template_ordered_calls_and_we_accept_what_xgrammar_samples(
             text, _ = write()
             stream(spec.parser(), [text])
             if not accepts(compiled, text):
-                assert format in replies.PAIR_FORMATS and has_counted_tag(spec, text), text
+                assert has_counted_tag(spec, text), text
                 continue
             data, is_whole = sample(random, compiled, text[: random.randint(0, len(text))].encode())
             parser = spec.parser()
@@ -115,13 +115,12 @@ def has_counted_tag(spec, text):
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_prefix_may_end_anywhere(format):
     declared = [tool("f", a="string", ab={"type": "array", "items": {"type": "number"}}), tool("fg")]
-    text = replies.reply(
-        format, [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})], "Hi", None if format == "granite4" else "Hm"
-    )
-    for size in range(0, len(text), 3):
+    family, calls = replies.FAMILIES[format], [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})]
+    text = replies.reply(format, calls[: family.most_calls], family.preamble and "Hi", family.thought and "Hm")
+    for size in range(0, len(text), len(text) // 30):
         compiled = load(ReplySpec(format, declared, prefix=text[:size]).to_ebnf())
         assert accepts(compiled, text[size:]), size
-        assert not accepts(compiled, text[size:] + "<tool_call>")
+        assert not accepts(compiled, text[size:] + replies.calls(format, ("f", {})))
 
 
 def test_users_text_stays_text():

@@ -124,9 +124,9 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, source, message):
 
 
 def test_names_and_parameters():
-    assert sorted(builtin_formats()) == sorted(FORMATS)
+    assert sorted(builtin_formats()) == sorted(replies.FAMILIES)
     for name, message in (
-        ("qwen", "did you mean 'qwen3'"),
+        ("qwen33", "did you mean 'qwen3'"),
         ("auto", "needs a tokenizer"),
         ("hunyuan_v3?suffix=\ud800", "printable"),
         ("qwen3?x=1", "no parameter 'x'"),

@@ -70,23 +70,23 @@ def test_the_closer_ends_a_half_rehearsed_call():
 @pytest.mark.parametrize("format", FORMATS)
 def test_tool_choice(format):
     one, two, other = (
-        replies.calls(format, *calls) for calls in ([("g", {})], [("g", {})] * 2, [("f", {"a": ""})])
+        replies.reply(format, calls) for calls in ([("g", {})], [("g", {})] * 2, [("f", {"a": ""})])
     )
     prose = replies.reply(format, content="Hi")
-    spoken = replies.reply(format, [("g", {})], "Hi")
+    family, empty = replies.FAMILIES[format], replies.reply(format)
+    spoken = replies.reply(format, [("g", {})], "Hi") if family.preamble else prose
     accepted = {
-        ("auto", True): [one, two, other, prose, spoken, ""],
-        ("auto", False): [one, other, prose, spoken, ""],
+        ("auto", True): [one, two, other, prose, spoken, empty],
+        ("auto", False): [one, other, prose, spoken, empty],
         ("required", True): [one, two, other],
         ("required", False): [one, other],
         ("g", True): [one],
-        ("none", True): [prose, ""],
+        ("none", True): [prose, empty],
     }
     for (choice, parallel), expected in accepted.items():
-        texts = [one, two, other, prose, spoken, ""]
-        assert [
-            t for t in texts if read(t, format, tool_choice=choice, parallel_tool_calls=parallel)
-        ] == expected
+        texts = {one, two, other, prose, spoken, empty}
+        found = {t for t in texts if read(t, format, tool_choice=choice, parallel_tool_calls=parallel)}
+        assert found == set(expected) - ({two} if family.most_calls == 1 else set())
 
 
 def test_where_no_call_can_open_the_marker_can_only_be_quoted():
@@ -135,11 +135,11 @@ def sent(parser, text):
     return message["tool_calls"][0]["function"]["arguments"] if message["tool_calls"] else None
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"mistral"}))  # Its ids come last.
 def test_arguments_stream_as_they_are_written(format):
-    text = replies.calls(format, ("f", {"n": [1, 22], "a": 'x"\nyZ'}))
-    spec = ReplySpec(format, [tool(n="array", a="string")])
-    assert sent(spec.parser(), text[: text.index("2]")]) == '{"n": [1, 2'
+    text = replies.reply(format, [("f", {"n": [1, 22], "a": 'x"\nyZ'})])
+    spec = ReplySpec(format, [tool(n={"type": "array", "items": {"type": "integer"}}, a="string")])
+    assert sent(spec.parser(), text[: text.index("22") + 1]) == '{"n": [1, 2'
     assert sent(spec.parser(), text[: text.index("Z")]) == '{"n": [1, 22], "a": "x\\"\\ny'
 
 
@@ -158,8 +158,8 @@ def test_a_relaxed_call_is_held_and_validated(format):
     assert [(r.tool, r.pointer, r.keyword) for r in spec.relaxed] == [
         ("f", "/properties/a/uniqueItems", "uniqueItems")
     ]
-    good, bad = (replies.calls(format, ("f", {"a": items})) for items in ([1, 2], [1, 1]))
-    assert sent(spec.parser(), good[: good.index("</tool_call>")]) is None
+    good, bad = (replies.reply(format, [("f", {"a": items})]) for items in ([1, 2], [1, 1]))
+    assert sent(spec.parser(), good[: good.index("2") + 1]) is None
     assert plain(stream(spec.parser(), bytewise(good)))["tool_calls"][0]["arguments"] == {"a": [1, 2]}
     with pytest.raises(ParseError, match="the call to 'f' breaks 'uniqueItems' at /a"):
         stream(spec.parser(), [bad])

@@ -206,13 +206,17 @@ GROWING = {
 def test_linear(compiler, format, kind):
     """Counts work, and never times it. A reply six times as long costs no more for each byte."""
     schema, make = GROWING.get(kind, ({"type": "integer"}, None))
-    prefix = "<think>" if kind.endswith("reasoning") and format != "granite4" else ""
+    prefix = replies.opener(format) if kind.endswith("reasoning") else ""
+    if not make and replies.FAMILIES[format].most_calls == 1:
+        pytest.skip("a reply has one call")
+    if format == "kimi_k3" and prefix:
+        pytest.skip("its reasoning must close")
 
     def measure(size, name):
         declared = tool(name, a=schema)
         declared["function"]["parameters"]["$defs"] = {"tree": schemas.TREE}
         calls = [(name, {"a": make(size)})] if make else [(name, {"a": 1})] * (size // 3)
-        return cost(compiler, ReplySpec(format, [declared], prefix=prefix), replies.calls(format, *calls))
+        return cost(compiler, ReplySpec(format, [declared], prefix=prefix), replies.reply(format, calls))
 
     measure(15, "warm")
     short, long = measure(15, "short"), measure(90, "long")
@@ -223,6 +227,7 @@ def test_linear(compiler, format, kind):
 def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, format):
     for seed in SEEDS[: len(SEEDS) // 5]:
         random = Random(f"answers {format} {seed}")
+        random.is_all_raw = format == "minimax_m3"
         (tools, make_call), (schema, make) = schemas.tools(random), schemas.schema(random)
         schema = {**schema, "$defs": {"tree": schemas.TREE}}
         grammar = any_compiler.compile(
@@ -230,11 +235,12 @@ def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, fo
         )
         name, arguments = make_call()
         written = json.dumps(arguments, indent=seed % 2 or None) if format == "granite4" else arguments
-        text = replies.reply(format, [(name, written)], answer := json.dumps(make()))
+        calls = [(name, written)] if replies.FAMILIES[format].preamble else []
+        text = replies.reply(format, calls, answer := json.dumps(make()))
         expected = {
             "reasoning": None,
             "content": answer,
-            "tool_calls": [{"name": name, "arguments": arguments}],
+            "tool_calls": [{"name": name, "arguments": arguments}] * len(calls),
         }
         assert admits(grammar, walks.tokenize(random, any_compiler, text.encode()))
         assert same(plain(stream(grammar.parser(), bytewise(text))), expected)

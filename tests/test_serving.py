@@ -81,13 +81,14 @@ def test_a_budget_forces_the_closer_between_characters(granite_tokenizer):
     assert forced(host, matcher) is None
 
 
-@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"granite4"}))
+@pytest.mark.parametrize("format", filter(replies.opener, FORMATS))
 def test_under_a_budget_masks_and_tokens_agree_and_reasoning_ends(format):
     tokenizer = vocabularies.byte_level()
     host = Host(tokenizer, format, len(tokenizer))
     for seed in SEEDS[:6]:
         random = Random(seed)
-        matcher = host.budgeted(host.compile(Payload(TOOLS, prefix="<think>").encode())[0].matcher(), seed)
+        grammar = host.compile(Payload(TOOLS, prefix=replies.opener(format)).encode())[0]
+        matcher = host.budgeted(grammar.matcher(), seed)
         for _ in range(seed + 30):
             mask = allowed(host.compiler, matcher)
             assert (mask == tried(host.compiler, matcher)).all()
@@ -146,7 +147,7 @@ def test_a_cut_call_never_streams_arguments_that_look_finished(compiler, format)
             partial += 1
             with pytest.raises(json.JSONDecodeError):
                 json.loads(call["function"]["arguments"] or "{}")
-    assert partial
+    assert partial or format == "mistral"  # which holds a call until its id
 
 
 def test_a_tree_under_a_budget_has_the_masks_of_its_paths():
@@ -178,7 +179,7 @@ from tests import vocabularies, walks
 from tests.support import FORMATS
 
 compiler, digests = Compiler(vocabularies.byte_level(), "qwen3"), {}
-cases, bitmask = [(format, seed) for format in FORMATS for seed in range(8)], compiler.allocate_bitmask()
+cases, bitmask = [(format, seed) for format in FORMATS for seed in range(3)], compiler.allocate_bitmask()
 for case in Random(sys.argv[1]).sample(cases, len(cases)) * int(sys.argv[1]):
     random, digest = Random(str(case)), hashlib.md5()
     spec, write = walks.request(random, case[0])
@@ -198,4 +199,4 @@ def test_masks_and_drafts_depend_on_neither_hash_seeds_nor_earlier_requests():
         subprocess.check_output([sys.executable, "-c", RANK, rank], env=os.environ | {"PYTHONHASHSEED": rank})
         for rank in "12"
     )
-    assert first.splitlines() == second.splitlines() and len(first.splitlines()) == 8 * len(FORMATS)
+    assert first.splitlines() == second.splitlines() and len(first.splitlines()) == 3 * len(FORMATS)

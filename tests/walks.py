@@ -12,32 +12,33 @@ from constrained.drafts.prompt import spell
 from . import replies, schemas
 from .support import allowed
 
-PREFIXES = {"open": "<think>", "closed": "<think>\n\n</think>\n\n", "unopened": ""}
-
 
 def request(random, format):
     """A random spec, and a function that writes a valid reply to it, with the message that it must give."""
+    random.is_all_raw = format == "minimax_m3"
     tools, make_call = schemas.tools(random)
     named = tools[0]["function"]["name"]
     choice = random.choice(["auto", "auto", "required", "named", "none"])
     parallel = random.random() < 0.7
-    state = "unopened" if format == "granite4" else random.choice(list(PREFIXES))
+    family = replies.FAMILIES[format]
+    state = random.choice(["open", "closed", "unopened"]) if family.thought else "unopened"
+    prefix = family.thought.format("") if state == "closed" else replies.opener(format) * (state == "open")
 
     def write():
-        count = random.randint(choice in ("required", "named"), 3 if parallel and choice != "named" else 1)
+        count = random.randint(choice in ("required", "named"), min(3, family.most_calls) if parallel and choice != "named" else 1)
         calls = []
         while choice != "none" and len(calls) < count:
             calls += [call for call in [make_call()] if choice != "named" or call[0] == named]
         prose = f"So {schemas.text(random)}."
-        content = random.choice([None, prose]) if choice in ("auto", "none") else None
-        reasons = state == "open" or (state == "unopened" and format != "granite4" and random.random() < 0.5)
+        content = random.choice([None, prose]) if choice == "none" or (choice == "auto" and family.preamble) else None
+        reasons = state == "open" or (state == "unopened" and family.thought and random.random() < 0.5)
         reasoning = f"Hm, {replies.calls(format, make_call())} or {prose}" if reasons else None
-        text = replies.reply(format, calls, content, reasoning).removeprefix(PREFIXES[state])
+        text = replies.reply(format, calls, content, reasoning).removeprefix(prefix)
         listed = [{"name": name, "arguments": arguments} for name, arguments in calls]
         return text, {"reasoning": reasoning, "content": content, "tool_calls": listed}
 
     tool_choice = {"type": "function", "function": {"name": named}} if choice == "named" else choice
-    return ReplySpec(format, tools, tool_choice, parallel, prefix=PREFIXES[state]), write
+    return ReplySpec(format, tools, tool_choice, parallel, prefix=prefix), write
 
 
 @cache

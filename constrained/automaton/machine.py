@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import SchemaError
+from ..grammar.ids import Ids
 from ..grammar.ir import Term
 from ..grammar.text import LINE_START, FreeText, whitespace
 from ..schema.request import Request
@@ -22,11 +23,17 @@ class Machine:
     """
 
     def __init__(
-        self, request: Request, reply: Term, prefix: bytes = b"", prefilled: Callable[[], Term] | None = None
+        self,
+        request: Request,
+        reply: Term,
+        ids: Ids | None = None,
+        prefix: bytes = b"",
+        prefilled: Callable[[], Term] | None = None,
     ) -> None:
         self.automaton = Automaton(request)
         self.request = request
         self.account = self.automaton.account
+        self.ids = ids
         self.prefix = prefix
         self._reply = reply
         self._is_prefilled = False

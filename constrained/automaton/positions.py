@@ -15,8 +15,6 @@ import msgspec
 from ..grammar.ir import ANY_BYTE, Chars, Stretch, Terminal, Undeclared, Unused, Words
 from .spelling import BACKSLASH, POOL, Partial, Pooled, Position, Spelled, spell, spelled
 
-MUST_ESCAPE = bytes([*range(0x20), *b'"\\'])
-
 
 class Word(msgspec.Struct, frozen=True, gc=False):
     """`depth` decoded bytes into the words from `low` to `high`, less those whose bit is in `used`."""
@@ -44,7 +42,7 @@ class Word(msgspec.Struct, frozen=True, gc=False):
 
     def step(self, byte: int) -> Position | None:
         words, low, high, depth = self.words, self.low, self.high, self.depth
-        if words.escapes and byte in MUST_ESCAPE:
+        if words.escapes and byte in words.escapes.reserved:
             return self._escaped() if byte == BACKSLASH else None
         if low + 1 == high and (self.spent or words.texts[low][depth] != byte):
             return None
@@ -64,7 +62,7 @@ class Word(msgspec.Struct, frozen=True, gc=False):
         piece = words.texts[low][depth : depth + len(data) - index]
         if not (piece and data.startswith(piece, index) and words.texts[high - 1].startswith(piece, depth)):
             return self, index
-        if words.escapes and piece.translate(None, MUST_ESCAPE) != piece:
+        if words.escapes and piece.translate(None, words.escapes.reserved) != piece:
             return self, index
         return word(words, low, high, depth + len(piece), self.used) or self, index + len(piece)
 

@@ -1,6 +1,6 @@
 """Positions in the lexemes that a Language describes: characters, spelled as bytes.
 
-A character is spelled in UTF-8, under any number of layers of JSON escapes. Between characters the
+A character is spelled in UTF-8, under any layers of escapes. Between characters the
 position is a Spelled, and inside one it is a Partial, which keeps only what can still be completed:
 the hex digits of `\\u00e9` and of `\\u4e2d` pass through the same few positions.
 
@@ -18,10 +18,10 @@ from typing import Any, ClassVar, Protocol
 
 import msgspec
 
+from ..grammar.escapes import Escapes
 from ..grammar.ir import ANY_BYTE, Language
 from ..limits import LIMITS
 from ..schema import charsets
-from ..schema.charsets import SHORT_ESCAPES, UNESCAPED
 
 
 class Position(Protocol):
@@ -105,7 +105,7 @@ class Spelled(Pooled):
 
     language: Any
     state: Hashable
-    escapes: int
+    escapes: Escapes | None
     follow: bytes
     label: int | None
     _skip: Any = None
@@ -143,14 +143,14 @@ class Partial(Pooled):
 
     _rule: _Rule
     _moves: Moves
-    _count: int
-    _escapes: int
+    _detail: Any  # the count of digits that are left, or the Escapes that a backslash has begun
+    _escapes: Any
     label: ClassVar[int | None] = None
     follow: ClassVar[bytes] = ANY_BYTE
     spent: ClassVar[bool] = False
 
     def _find_edges(self) -> dict[int, Any]:
-        return spell(self._rule(self._moves, self._count, self._escapes), self._escapes)
+        return spell(self._rule(self._moves, self._detail, self._escapes), self._escapes)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
         return self, index
@@ -162,32 +162,31 @@ class Partial(Pooled):
         return any(target.fits(least, most) for target in self.targets())
 
 
-_Rule = Callable[[Moves, int, int], Sequence[tuple[int, int, Any]]]
-_BYTES = -1  # in place of a count of escapes: the moves are over bytes already
+_Rule = Callable[[Moves, Any, Any], Sequence[tuple[int, int, Any]]]
+_BYTES = False  # in place of escapes: the moves are over bytes already
 
 
-def _new_spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
+def _new_spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
     return Spelled(None, language, state, escapes, follow, language.label(state))
 
 
-def spelled(language: Language, state: Hashable, escapes: int, follow: bytes) -> Spelled:
+def spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
     position: Spelled = POOL.get(_new_spelled, language, state, escapes, follow)
     return position
 
 
-def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], count: int, escapes: int) -> Partial:
-    position: Partial = POOL.get(partial(Partial, None), rule, tuple(moves), count, escapes)
+def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], detail: Any, escapes: Any) -> Partial:
+    position: Partial = POOL.get(partial(Partial, None), rule, tuple(moves), detail, escapes)
     return position
 
 
-def spell(moves: Sequence[tuple[int, int, Any]], escapes: int) -> dict[int, Any]:
+def spell(moves: Sequence[tuple[int, int, Any]], escapes: Any) -> dict[int, Any]:
     """Byte edges for moves over characters."""
-    if escapes > 0 and moves:
-        escape = (BACKSLASH, BACKSLASH, _partial(_after_backslash, moves, 0, escapes - 1))
-        return spell(
-            sorted([*charsets.clip(moves, UNESCAPED), escape], key=lambda move: move[0]), escapes - 1
-        )
-    if escapes != _BYTES and moves and moves[-1][1] > 0x7F:
+    if escapes and moves:
+        escape = (BACKSLASH, BACKSLASH, _partial(_after_backslash, moves, escapes, escapes.outer))
+        plain = charsets.clip(moves, escapes.plain)
+        return spell(sorted([*plain, escape], key=lambda move: move[0]), escapes.outer)
+    if escapes is not _BYTES and moves and moves[-1][1] > 0x7F:
         characters, moves = moves, charsets.clip(moves, ((0, 0x7F),))
         for lead, codes, count in _UTF8_FORMS:
             for first, last, rest in _digits(charsets.clip(characters, (codes,)), 64**count):
@@ -207,18 +206,18 @@ def _digits(moves: Sequence[tuple[int, int, Any]], size: int) -> Iterator[tuple[
             yield first, end - 1, tuple((low - base, high - base, target) for low, high, target in rest)
 
 
-def _after_digit(rule: _Rule, rest: Moves, count: int, escapes: int) -> Any:
+def _after_digit(rule: _Rule, rest: Moves, count: int, escapes: Any) -> Any:
     return rest[0][2] if count == 1 else _partial(rule, rest, count - 1, escapes)
 
 
-def _continuation(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+def _continuation(moves: Moves, count: int, escapes: Any) -> list[tuple[int, int, Any]]:
     return [
         (0x80 + first, 0x80 + last, _after_digit(_continuation, rest, count, escapes))
         for first, last, rest in _digits(moves, 64 ** (count - 1))
     ]
 
 
-def _hex(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+def _hex(moves: Moves, count: int, escapes: Any) -> list[tuple[int, int, Any]]:
     targets: dict[int, Any] = {}
     for first, last, rest in _digits(moves, 16 ** (count - 1)):
         target = _after_digit(_hex, rest, count, escapes)
@@ -228,10 +227,10 @@ def _hex(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
     return [(code, code, targets[code]) for code in sorted(targets)]
 
 
-def _after_backslash(moves: Moves, count: int, escapes: int) -> list[tuple[int, int, Any]]:
+def _after_backslash(moves: Moves, own: Escapes, escapes: Any) -> list[tuple[int, int, Any]]:
     targets = {
         ord(letter): target
-        for character, letter in SHORT_ESCAPES.items()
+        for character, letter in own.letters.items()
         for _, _, target in charsets.clip(moves, charsets.of(character))
     }
     units = charsets.clip(moves, ((0, 0xFFFF),))
@@ -240,9 +239,12 @@ def _after_backslash(moves: Moves, count: int, escapes: int) -> list[tuple[int, 
         for code in b"u\\":
             target = _partial(_as_given, [(code, code, target)], 0, escapes)
         units.append((0xD7C0 + first, 0xD7C0 + last, target))
-    targets[ord("u")] = _partial(_hex, sorted(units, key=lambda move: move[0]), 4, escapes)
+    units.sort(key=lambda move: move[0])
+    for letter, count in own.codes.items():
+        if codes := units if letter == "u" else charsets.clip(moves, ((0, 16**count - 1),)):
+            targets[ord(letter)] = _partial(_hex, codes, count, escapes)
     return [(code, code, targets[code]) for code in sorted(targets)]
 
 
-def _as_given(moves: Moves, count: int, escapes: int) -> Moves:
+def _as_given(moves: Moves, count: int, escapes: Any) -> Moves:
     return moves

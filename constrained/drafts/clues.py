@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 
+from ..grammar.escapes import Escapes
 from ..schema.shapes import Object
 from .prompt import Prompt, spell, stems
 
@@ -96,7 +97,7 @@ class Clues:
         item = _match(_SCALAR, bytes(self.reply[-SHORT:].rstrip(b'\\"')[::-1]))[::-1]
         return bool(item) and bool(re.search(re.escape(item) + rb"""['"]?(,| and )""", self._prompt.question))
 
-    def string(self, begun: bytes, escapes: int) -> tuple[bytes, bool]:
+    def string(self, begun: bytes, escapes: Escapes | None) -> tuple[bytes, bool]:
         """More of a string's value, and whether the value then ends."""
         prompt = self._prompt
         if len(begun) > SHORT:
@@ -118,7 +119,7 @@ class Clues:
                 return bytes(text[start + 1 + len(begun) : start + _AHEAD].partition(quote)[0]), True
         return self.passage(begun, escapes), True
 
-    def passage(self, begun: bytes, escapes: int) -> bytes:
+    def passage(self, begun: bytes, escapes: Escapes | None) -> bytes:
         """What follows the end of `begun` where it was written before."""
         for size in 32, 16:
             end = begun[-size:]

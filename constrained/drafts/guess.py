@@ -120,7 +120,7 @@ def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | N
     if isinstance(language, Numbers):
         text, ends = clues.number(begun.lstrip()), True
     elif isinstance(language, FreeText):
-        text, ends = clues.passage(begun, 0), not begun.strip()
+        text, ends = clues.passage(begun, None), not begun.strip()
     else:
         text, ends = clues.string(begun.removeprefix(b"\n"), _spelled(position).escapes)
         if (closer := _closer(language)) and closer in text:

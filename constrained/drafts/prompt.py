@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 from functools import cached_property
+
+from ..grammar.escapes import Escapes
 
 PROMPT_BYTES = 1 << 18  # Only the end of a longer prompt is searched,
 _QUESTION_BYTES = 1 << 12  # and of a longer question.
@@ -24,23 +25,20 @@ def stems(text: bytes) -> set[bytes]:
     return {part.lower().removesuffix(b"s")[:_STEM] for part in _PARTS.findall(text) if len(part) > 2}
 
 
-def spell(text: bytes, escapes: int) -> bytes:
-    """`text` as it is written under that many layers of JSON escapes."""
-    for _ in range(escapes):
-        text = json.dumps(text.decode("latin-1"), ensure_ascii=False)[1:-1].encode("latin-1")
-    return text
+def spell(text: bytes, escapes: Escapes | None) -> bytes:
+    return escapes.write(text.decode("latin-1")).encode("latin-1") if escapes else text
 
 
 class Prompt:
     """`markers` are the tokens between turns. The last turn with several words is taken for the question."""
 
     def __init__(self, text: bytes, markers: list[bytes]) -> None:
-        self._spellings = {0: text[-PROMPT_BYTES:]}
+        self._spellings: dict[Escapes | None, bytes] = {None: text[-PROMPT_BYTES:]}
         self._markers = markers
 
-    def text(self, escapes: int = 0) -> bytes:
+    def text(self, escapes: Escapes | None = None) -> bytes:
         if escapes not in self._spellings:
-            self._spellings[escapes] = spell(self._spellings[0], escapes)
+            self._spellings[escapes] = spell(self._spellings[None], escapes)
         return self._spellings[escapes]
 
     @cached_property

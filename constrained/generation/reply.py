@@ -13,6 +13,7 @@ from ..grammar.format import load_format
 from ..limits import LIMITS
 from ..reply.writer import Delta
 from ..schema.request import chat_tools
+from ..tokens.native import is_native
 from .decoder import Decoder
 from .runner import Runner
 from .sampling import Sampler, Sampling
@@ -54,11 +55,16 @@ def generate(
     sampling = Sampling(temperature, top_k, top_p, seed)
     sampler = Sampler(sampling, getattr(model, "generation_config", None), model.device)
     tools = chat_tools(tools)
-    prompt, ids = _render(tokenizer, messages, tools, chat_template_kwargs or {})
+    options = chat_template_kwargs or {}
+    if not (
+        is_native(tokenizer) or getattr(tokenizer, "chat_template", None) or options.get("chat_template")
+    ):
+        raise ConstrainedError("the model has no chat template")
+    compiler = _compiler(tokenizer, format, runner.width, _version(tokenizer, format))
+    prompt, ids = _render(compiler, messages, tools, options)
     room = runner.context - len(ids)
     if room < 1:
         raise ConstrainedError(f"the prompt and the tools are {1 - room} tokens too long for the model")
-    compiler = _compiler(tokenizer, format, runner.width, _version(tokenizer, format))
     grammar = compiler.compile_tools(
         tools,
         tool_choice,
@@ -78,14 +84,13 @@ def _check_count(name: str, value: Any, least: int, most: int | None) -> None:
         raise ConstrainedError(f"{name} must be an integer {bounds}, not {value!r}")
 
 
-def _render(tokenizer: Any, messages: Any, tools: Any, options: Mapping[str, Any]) -> tuple[str, list[int]]:
-    if not (getattr(tokenizer, "chat_template", None) or options.get("chat_template")):
-        raise ConstrainedError("the model has no chat template")
+def _render(
+    compiler: Compiler, messages: Any, tools: Any, options: Mapping[str, Any]
+) -> tuple[str, list[int]]:
     try:
-        prompt = tokenizer.apply_chat_template(
-            messages, tools=tools or None, add_generation_prompt=True, tokenize=False, **options
+        prompt, ids = compiler._vocabulary.chat(
+            messages, tools=tools or None, add_generation_prompt=True, **options
         )
-        ids = tokenizer.encode(prompt, add_special_tokens=False)
     except Exception as error:  # A template is a program, and fails in any way.
         raise ConstrainedError(
             f"the model's chat template or tokenizer refuses the request: {error}"
@@ -100,7 +105,7 @@ def _version(tokenizer: Any, format: str) -> tuple[Any, ...]:
     file = None if format == "auto" else load_format(format)
     return (
         file,
-        len(tokenizer.added_tokens_decoder),
+        0 if is_native(tokenizer) else len(tokenizer.added_tokens_decoder),
         str(tokenizer.chat_template),
         tokenizer.eos_token,
         tokenizer.pad_token,

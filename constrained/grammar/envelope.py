@@ -8,16 +8,17 @@ reach the end of the reply is dropped. The result doesn't depend on the tools, s
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 from ..schema.request import Request
+from .bare import Lead
 from .calls import Call
-from .ir import EMPTY, Chars, Hole, Mark, Rule, Switch, Term, Unclosed, choice, literal, sequence, span
+from .ir import EMPTY, Chars, Hole, Mark, Rule, Switch, Term, Unclosed, choice, sequence, span
 from .links import END, START, Links
 from .syntax import Expression
-from .text import GAP, LINE_START, UNQUOTED, Ban, FreeText, Where, whitespace
-from .values import JsonValues
+from .template import terminal
+from .text import GAP, LINE_START, UNQUOTED, Ban, Where, free_text, whitespace
+from .values import Values
 
 
 class Policy(NamedTuple):
@@ -39,22 +40,23 @@ class _Place(NamedTuple):
 def answer_term(request: Request) -> Term:
     schema = request.answer
     assert schema is not None
-    term: Term = schema.terms.setdefault(
-        None, Rule("answer", lambda: JsonValues().shapes(schema.node.shapes))
-    )
+    term: Term = schema.terms.setdefault(None, Rule("answer", lambda: Values().shapes(schema.node.shapes)))
     return span(Mark.ANSWER, term)
 
 
 _ANSWER = sequence(whitespace(), Hole(answer_term), whitespace())
 
 
-_free_text = lru_cache(maxsize=256)(FreeText)  # One language for equal texts, so that they share their scans.
-
-
 class Envelope:
     def __init__(
-        self, links: Links, calls: Mapping[Expression, Call], forbidden: list[Expression], policy: Policy
+        self,
+        links: Links,
+        calls: Mapping[Expression, Call],
+        leads: Mapping[Expression, list[Lead]],
+        forbidden: list[Expression],
+        policy: Policy,
     ) -> None:
+        self._leads = leads
         self._links = links
         self._calls = calls
         self._policy = policy
@@ -109,11 +111,14 @@ class Envelope:
         return self._calls[atom].opener if atom.kind == "@call" else atom
 
     def _opens_call(self, atom: Expression) -> bool:
-        """Whether `atom` is a call, or a marker after free text that a call must follow, as a section's is."""
-        if atom.kind != "text" or not any(
+        """Whether `atom` is a call's marker, or one after free text that a call must follow, as a section's is."""
+        ends_content = any(
             atom in follow for before, follow in self._links.follow.items() if before.kind == "@content"
-        ):
-            return atom.kind == "@call"
+        )
+        if atom.kind == "@call":
+            return ends_content or self._marker(atom).is_marker
+        if atom.kind != "text" or not ends_content:
+            return False
         reached = [atom]
         for before in reached:
             reached += [
@@ -137,18 +142,21 @@ class Envelope:
             return sequence(self._calls[atom].term, rest)
         if atom.kind == "@unclosed":
             return Unclosed(rest)
-        if atom.kind in ("text", "ws", "end"):
-            return (
-                rest
-                if atom is END
-                else sequence(literal(atom.text) if atom.text else whitespace(0, atom.usual), rest)
-            )
+        if atom.kind in ("text", "ws"):
+            return sequence(terminal(atom), rest)
+        if atom.kind in ("@bare", "end"):
+            return rest
         if atom.kind == "@content" and (self._policy.answer or not self._may_speak(place)):
             return sequence(whitespace() if place.answered == before.answered else _ANSWER, rest)
         is_reasoning = atom.kind == "@reasoning"
         endings = [sequence(Mark.END, self._after(place, label != LINE_START)) for label in (0, LINE_START)]
-        text = Switch(self._text(before, place), endings.__getitem__, hosts=is_reasoning)
-        return sequence(Mark.REASONING if is_reasoning else Mark.CONTENT, text)
+        leads = [
+            lead for rival in self._links.past_blanks(before.atom) for lead in self._leads.get(rival, ())
+        ]
+        text = self._text(before, place, [lead.text for lead in leads])
+        ways: list[Term] = [Switch(text, endings.__getitem__, hosts=is_reasoning)]
+        ways += [lead.as_text(text, endings.__getitem__) for lead in leads]
+        return sequence(Mark.REASONING if is_reasoning else Mark.CONTENT, choice(ways))
 
     def _first_markers(self, place: _Place) -> Iterator[Expression]:
         for step in self._next[place]:
@@ -157,7 +165,7 @@ class Envelope:
             elif step.atom.kind in ("text", "@call"):
                 yield self._marker(step.atom)
 
-    def _text(self, before: _Place, place: _Place) -> Chars:
+    def _text(self, before: _Place, place: _Place, leads: list[str]) -> Chars:
         """Free text that stops at the markers that can follow it, and doesn't begin like one that could replace it."""
         closers = {
             (marker.text, marker.line_start)
@@ -180,7 +188,9 @@ class Envelope:
         description = place.atom.kind[1:] + (
             " (no call can open here)" if openers and not closers & openers else ""
         )
-        language = _free_text(frozenset(bans), description)
+        language = free_text(frozenset(bans), description)
         rivals = [GAP + marker.text.lstrip() for marker in self._first_markers(before) if marker.text.strip()]
         follow = {marker.text.encode()[0] for marker in self._first_markers(place)}
-        return Chars(language, language.start(rivals, at_line_start=True), 0, bytes(sorted(follow)))
+        return Chars(
+            language, language.start(rivals + leads, at_line_start=True), None, bytes(sorted(follow))
+        )

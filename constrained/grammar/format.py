@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
@@ -13,10 +12,14 @@ import constrained_grammars
 
 from ..errors import GrammarError, SchemaError
 from ..schema.request import Request
+from .bare import Lead
 from .calls import Call
+from .checks import check
 from .envelope import Envelope, Policy
+from .ids import Ids
 from .ir import Term
-from .links import Links, check
+from .links import Links
+from .prefixes import Prefixes
 from .syntax import Source, hint
 
 
@@ -27,23 +30,29 @@ class Format:
         self.name = name
         self.values = dict(values)
         self.parameters = source.parameters
-        about, self.stop, self.never, self.detect = (
+        about, self.aliases, self.stop, self.never, self.detect = (
             [item.text for item in source.directives[directive]]
-            for directive in ("about", "stop", "never", "detect")
+            for directive in ("about", "alias", "stop", "never", "detect")
         )
         self.about = " ".join(about)
-        self.texts = {part.text for part in source.reply.walk() if part.text}
-        markers = {text for text in self.texts if len(text.strip()) > 2}
-        self._links = links = Links(source.reply)
-        self._calls = {part: Call(part, markers) for part in source.reply.walk() if part.kind == "@call"}
+        parts = list(source.reply.walk())
+        self.texts = {part.text for part in parts if part.text}
+        markers = {part.text for part in parts if part.is_marker}
+        self._links, deep = Links(source.reply), Links(source.reply, deep=True)
+        trees = {part.place: part for part in parts if part.kind == "@call"}  # A rule's copies are one call.
+        calls = {place: Call(tree, markers) for place, tree in trees.items()}
+        self._calls = {part: calls[part.place] for part in parts if part.kind == "@call"}
+        self._raw_calls = [call for call in calls.values() if call.is_raw]
+        self._leads = {
+            part: [Lead(way, deep) for way in deep.leads(part)] for part in parts if part.kind == "@bare"
+        }
+        with_ids = [tree for tree in trees.values() if any(part.kind == "@id" for part in tree.walk())]
+        self.ids = Ids(with_ids) if with_ids else None
         self._forbidden = source.directives["forbid"]
         self._envelopes: dict[Policy, Term] = {}
-        self.reasoning_opener = self.reasoning_closer = ""
-        for atom, follow in links.follow.items():
-            if any(after.kind == "@reasoning" for after in follow):
-                self.reasoning_opener = atom.text
-            if atom.kind == "@reasoning":
-                self.reasoning_closer = next((after.text for after in follow if after.text), "")
+        prefixes = Prefixes(self._links)
+        self.prefix_of = prefixes.of
+        self.reasoning_opener, self.reasoning_closer = prefixes.opener, prefixes.closer
 
     def __str__(self) -> str:
         """What `load_format` takes to give this format again."""
@@ -55,29 +64,19 @@ class Format:
 
     def check(self, request: Request) -> None:
         """Refuses a tool that has a name, a key or a member that this format can't write."""
-        for call in self._calls.values():
-            for tool in request.tools.values() if call.is_raw else ():
+        for call in self._raw_calls:
+            for tool in request.tools.values():
                 if (call, "is writable") not in tool.terms:
                     call.check(tool)
                     tool.terms[call, "is writable"] = True
 
     def reply(self, policy: Policy) -> Term:
         if policy not in self._envelopes:
-            envelope = Envelope(self._links, self._calls, self._forbidden, policy)
+            envelope = Envelope(self._links, self._calls, self._leads, self._forbidden, policy)
             if envelope.is_empty:
                 raise SchemaError(f"the format {self.name!r} has no reply that meets this request")
             self._envelopes[policy] = envelope.term
         return self._envelopes[policy]
-
-    def prefix_of(self, prompt: str) -> str:
-        """The open or empty reasoning block that a rendered prompt ends in, if any."""
-        opener, closer = re.escape(self.reasoning_opener), re.escape(self.reasoning_closer)
-        found = (
-            re.search(rf"({opener}\s*({closer}\s*)?|{closer}\s*)\Z", prompt[-256:])
-            if opener and closer
-            else None
-        )
-        return found[0] if found else ""
 
 
 @cache
@@ -85,8 +84,13 @@ def builtin_formats() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(constrained_grammars.__file__).parent.glob("*.ebnf"))}
 
 
+def formats_called(name: str) -> list[str]:
+    """The built-in formats that have this name or this alias."""
+    return [other for other in builtin_formats() if name == other or name in _load(other, ()).aliases]
+
+
 def load_format(description: str) -> Format:
-    """`description` is a built-in name or the path of a grammar file, then perhaps `?parameter=value`."""
+    """`description` is a built-in name, an alias or the path of a grammar file, then perhaps `?parameter=value`."""
     if not isinstance(description, str | os.PathLike):
         raise GrammarError(f"a format is a name or a path, not {description!r:.40}")
     name, _, query = os.fspath(description).partition("?")
@@ -102,6 +106,8 @@ def _load(name: str, values: tuple[tuple[str, str], ...]) -> Format:
     path = Path(name)
     try:
         if not path.is_file():
+            if found := formats_called(name):
+                return _load(found[0], values)
             known = ", ".join(builtin_formats())
             raise GrammarError(
                 f"{name!r} is neither a file nor one of the formats {known}{hint(name, builtin_formats())}"
@@ -112,6 +118,6 @@ def _load(name: str, values: tuple[tuple[str, str], ...]) -> Format:
         raise GrammarError(f"can't read {name} as UTF-8 text: {error}") from None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def _read(name: str, path: Path, values: tuple[tuple[str, str], ...], version: object) -> Format:
     return Format(name, path.read_text(encoding="utf-8-sig"), path.name, dict(values))

@@ -1,9 +1,8 @@
 """The grammar's intermediate form, which the automaton runs and the printer prints.
 
-Terminals are regular languages over *decoded* characters. A terminal's `escapes` says how many
-times those characters are JSON-escaped in the reply: 0 for raw text, 1 inside a JSON string, 2
-inside a string of arguments that are themselves written as a string. Its `follow` holds the bytes
-that can come right after it, and spares the search for exits anywhere else.
+Terminals are regular languages over *decoded* characters. A terminal's `escapes` say how those
+characters are written in the reply. Its `follow` holds the bytes that can come right after it, and
+spares the search for exits anywhere else.
 
 Where a text has several readings, the earlier option of a Choice wins, and so does the earlier end
 of a terminal.
@@ -23,6 +22,7 @@ from msgspec import Struct
 from ..schema.pattern import ANY_TEXT, Pattern
 from ..schema.proofs import writable
 from ..schema.shapes import Node, Object
+from .escapes import Escapes
 
 ANY_BYTE = bytes(range(256))
 
@@ -63,17 +63,25 @@ class Mark(IntEnum):
     QUOTED = auto()  # the whole object, inside a JSON string
     RAW = auto()  # a string value without quotes or escapes
     JSON = auto()  # a value of any other type
-    PYTHON = auto()  # True, False or None
+    PYTHON = auto()  # a Python literal
     JSON_NAME = auto()  # a name with JSON's escapes
-    CALL = auto()  # These two enclose spans.
+    XML_NAME = auto()  # a name with &amp; and &quot;
+    XML_KEY = auto()
+    CALL = auto()  # These come in pairs, and enclose spans.
     CALL_END = auto()
+    ID = auto()
+    ID_END = auto()
+    OBJECT = auto()
+    OBJECT_END = auto()
+    ARRAY = auto()
+    ARRAY_END = auto()
 
 
 class Words(Struct, eq=False, gc=False):
     """One of a sorted list of texts, in UTF-8. The label is the text's index."""
 
     texts: Sequence[bytes]
-    escapes: int = 0
+    escapes: Escapes | None = None
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
     keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
@@ -91,7 +99,7 @@ class Chars(Struct, eq=False):
 
     language: Language
     state: Any
-    escapes: int = 0
+    escapes: Escapes | None = None
     follow: bytes = ANY_BYTE
     least: int = 0
     most: int | None = None
@@ -175,13 +183,17 @@ class Lazy(Struct, frozen=True, gc=False):
 
 
 class Syntax(NamedTuple):
-    """How the members of an object are written. `value` is the term from the end of a key to the end of its member."""
+    """How the members of an object are written.
+
+    `value` gives the term from the end of a key to the end of its member. It is told the key, if that is declared.
+    """
 
     key: Callable[[Pattern], Chars]
     before_first: Term
     before_next: Term
-    value: Callable[[Node], Term]
+    value: Callable[[Node, str | None], Term]
     known: dict[Any, Words]  # Objects with the same keys share them, so that their readings merge.
+    has_keys: bool = True  # If not, only the values are written: they are the items of a set.
 
 
 class Record:
@@ -191,11 +203,23 @@ class Record:
     the complement of the label that its text has.
     """
 
-    __slots__ = ("_built", "_names", "banned", "implies", "keys", "required", "shape", "syntax", "undeclared")
+    __slots__ = (
+        "_built",
+        "_names",
+        "banned",
+        "implies",
+        "keys",
+        "required",
+        "shape",
+        "syntax",
+        "twin",
+        "undeclared",
+    )
 
     def __init__(self, shape: Object, syntax: Syntax) -> None:
         self.shape = shape
         self.syntax = syntax
+        self.twin: Record | None = None  # the same members with their keys in other quotes, for any of them
         self._built: dict[int, Term] = {}
         self._names = names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
         pattern, spelling = shape.open_keys(_SHAPES), syntax.key(ANY_TEXT)
@@ -220,8 +244,9 @@ class Record:
 
     def after_key(self, label: int) -> Term:
         if label not in self._built:
-            node = self.shape.others[~label] if label < 0 else self.shape.properties[self._names[label]]
-            self._built[label] = self.syntax.value(node)
+            name = None if label < 0 else self._names[label]
+            node = self.shape.others[~label] if name is None else self.shape.properties[name]
+            self._built[label] = self.syntax.value(node, name)
         return self._built[label]
 
 
@@ -259,8 +284,15 @@ class Members(Lazy, frozen=True):
         barred, is_open, can_end = self.outlook()
         if not is_open and barred.bit_count() == len(self.record.keys.texts):
             return EMPTY
+        if self.record.twin:
+            options: list[Term] = [Then(way.lead, _Keys(way, barred, is_open)) for way in self.spellings()]
+            return Choice(options + [EMPTY] * can_end)
         more = Then(self.lead, _Keys(self, barred, is_open))
         return Choice([more, EMPTY]) if can_end else more
+
+    def spellings(self) -> list[Members]:
+        twin = self.record.twin
+        return [self, Members(twin, self.seen, self.others)] if twin else [self]
 
     def with_other(self) -> Members:
         return Members(self.record, self.seen, 1 if self.record.shape.most is None else self.others + 1)
@@ -273,6 +305,9 @@ class _Keys(Lazy, frozen=True):
 
     def body(self) -> Term:
         record, keys = self.members.record, list[Term]()
+        if not record.syntax.has_keys:
+            labels = range(len(record.keys.texts))
+            return Choice([_AfterKey(self.members, True, n) for n in labels if not self.barred >> n & 1])
         if self.barred.bit_count() < len(record.keys.texts):
             keys.append(Switch(Unused(record.keys, self.barred), _AfterKey(self.members, True)))
         if self.is_open and record.undeclared:
@@ -365,12 +400,12 @@ def span(mark: Mark, term: Term) -> Term:
     return sequence(mark, term, Mark.END)
 
 
-def words(texts: Iterable[str], escapes: int = 0, follow: bytes = ANY_BYTE) -> Words:
+def words(texts: Iterable[str], escapes: Escapes | None = None, follow: bytes = ANY_BYTE) -> Words:
     return Words(tuple(sorted(map(str.encode, texts))), escapes, follow)
 
 
 @lru_cache(maxsize=1024)
-def literal(*texts: str, escapes: int = 0) -> Words:
+def literal(*texts: str, escapes: Escapes | None = None) -> Words:
     """One of some fixed texts. Equal literals are one object, so the readings that meet in them merge."""
     return Words(sorted(text.encode() for text in texts), escapes, shared=True)
 

@@ -35,25 +35,34 @@ STRING: /"(?:[^"\\\n]|\\.)*"/ | /'(?:[^'\\\n]|\\.)*'/
 %ignore /\s+/
 %ignore /#[^\n]*/
 """
-_DIRECTIVES = ("about", "stop", "never", "detect", "forbid", "parameter")
+_DIRECTIVES = ("about", "alias", "stop", "never", "detect", "forbid", "parameter")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
+TYPES = ("string", "number", "boolean", "null", "object", "array")
+REPEATERS = ("@each", "@items")
 # Each built-in, with how many expressions it takes, or else the words that it takes.
 _BUILTINS: dict[str, range | tuple[str, ...]] = {
     "@reasoning": (),
     "@content": (),
     "@unclosed": range(1, 2),
+    "@bare": range(1, 2),
     "@call": range(1, 2),
-    "@name": ("json",),
+    "@id": range(1, 2),
+    "@name": ("json", "xml"),
     "@arguments": ("quoted",),
     "@each": range(1, 3),
-    "@key": (),
-    "@value": ("raw", "json", "python", "framed"),
+    "@items": range(1, 3),
+    "@key": ("xml",),
+    "@value": ("raw", "json", "literal", "python", "framed", "quoted", *TYPES[1:]),
 }
 
 
 @dataclass(eq=False)
 class Expression:
-    """`kind` is "text", "ws", "chain", "choice", one of `?*+`, or a built-in's name."""
+    """`kind` is "text", "ws", "chain", "choice", one of `?*+`, or a built-in's name.
+
+    Two more are made here. `@id(x)` becomes "@id", x and "@id end". And where an `@each` or an `@items`
+    comes again inside itself, "@again" stands for it.
+    """
 
     kind: str
     place: str
@@ -62,6 +71,22 @@ class Expression:
     line_start: bool = False
     options: frozenset[str] = frozenset()
     usual: str = ""  # of whitespace
+    pattern: str = ""  # of @match
+    target: Expression | None = None  # of "@again"
+
+    @property
+    def is_marker(self) -> bool:
+        return len(self.text.strip()) > 2
+
+    @property
+    def types(self) -> set[str]:
+        """The JSON types that this built-in writes."""
+        kind, options = (self.target or self).kind, self.options
+        if kind in REPEATERS:
+            return {"object" if kind == "@each" else "array"}
+        is_plain = kind == "@value" and options & {"json", "literal"}
+        types = set(options.intersection(TYPES) or TYPES["literal" not in options :]) if is_plain else set()
+        return types | {"string"} if "raw" in options else types
 
     def walk(self) -> Iterator[Expression]:
         yield self
@@ -100,6 +125,9 @@ class Source:
         self._rules: dict[str, Any] = {}
         self._values: dict[str, str] = {}
         self._atoms = 0
+        self._open: dict[
+            str, Expression
+        ] = {}  # each @each and @items that is being written out, by its place
         self.parameters: dict[str, list[str]] = {}  # each with the markers that show its value
         self.directives: dict[str, list[Expression]] = {name: [] for name in _DIRECTIVES}
         for statement in sorted(statements, key=lambda statement: statement.children[0] != "%parameter"):
@@ -153,6 +181,7 @@ class Source:
         return Expression("text", self._place(tree), text=text, line_start=len(tree.children) == 2)
 
     def _expression(self, tree: Any, trail: tuple[str, ...]) -> Expression:
+        """`trail` has the rules that are being written out, back to the nearest @each or @items."""
         self._atoms += 1
         if self._atoms > LIMITS.format_atoms:
             raise self._error(tree, f"written out, the rules have over {LIMITS.format_atoms} parts")
@@ -169,30 +198,49 @@ class Source:
             if head not in self._rules:
                 raise self._error(head, f"no rule named {str(head)!r}{hint(head, self._rules)}")
             if head in trail:
-                raise self._error(head, f"{str(head)!r} refers to itself; repeat with * or + instead")
+                raise self._error(
+                    head, f"{str(head)!r} refers to itself; repeat with * or +, or nest with @each"
+                )
             return self._expression(self._rules[head], (*trail, head))
-        children = []
-        for child in (self._expression(child, trail) for child in tree.children):
-            children += child.children if child.kind == tree.data else [child]
-        return Expression(str(tree.data), place, children)
+        return _join(str(tree.data), place, [self._expression(child, trail) for child in tree.children])
 
     def _builtin(self, head: Token, arguments: list[Any], trail: tuple[str, ...]) -> Expression:
-        name = head.removesuffix("(")
-        if name == "@ws":
-            usual = self._text(arguments[0]).text if [tree.data for tree in arguments] == ["text"] else ""
-            if not usual or usual.strip(WHITESPACE) or len(usual) > LIMITS.whitespace:
+        name, place = head.removesuffix("("), self._place(head)
+        if name in ("@ws", "@match"):
+            given = self._text(arguments[0]).text if [tree.data for tree in arguments] == ["text"] else ""
+            if name == "@match" and not given:
+                raise self._error(head, '@match takes a regular expression, as in @match("[0-9]{1,4}")')
+            if name == "@match":
+                return Expression(name, place, pattern=given)
+            if not given or given.strip(WHITESPACE) or len(given) > LIMITS.whitespace:
                 raise self._error(head, r'@ws takes the whitespace that is usual there, as in @ws("\n")')
-            return Expression("ws", self._place(head), usual=usual)
+            return Expression("ws", place, usual=given)
         takes = _BUILTINS.get(name)
         if takes is None:
-            raise self._error(head, f"no built-in named {name!r}{hint(name, _BUILTINS)}")
+            raise self._error(head, f"no built-in named {name!r}{hint(name, [*_BUILTINS, '@ws', '@match'])}")
         if isinstance(takes, range):
             if len(arguments) not in takes:
                 raise self._error(head, f"{name} takes {' or '.join(map(str, takes))} expression in brackets")
-            return Expression(name, self._place(head), [self._expression(tree, trail) for tree in arguments])
+            return self._wrapper(Expression(name, place), arguments, trail)
         for tree in arguments:
             if tree.data != "name" or tree.children[0] not in takes:
                 raise self._error(tree, f"{name} takes {', '.join(takes) or 'no options'}")
-        return Expression(
-            name, self._place(head), options=frozenset(str(tree.children[0]) for tree in arguments)
-        )
+        return Expression(name, place, options=frozenset(str(tree.children[0]) for tree in arguments))
+
+    def _wrapper(self, outer: Expression, arguments: list[Any], trail: tuple[str, ...]) -> Expression:
+        place = outer.place
+        if place in self._open:
+            return Expression("@again", place, target=self._open[place])
+        if outer.kind in REPEATERS:
+            self._open[place], trail = outer, ()
+        children = [self._expression(tree, trail) for tree in arguments]
+        self._open.pop(place, None)
+        if outer.kind == "@id":
+            return _join("chain", place, [outer, *children, Expression("@id end", place)])
+        outer.children = children
+        return outer
+
+
+def _join(kind: str, place: str, children: list[Expression]) -> Expression:
+    parts = [part for child in children for part in (child.children if child.kind == kind else [child])]
+    return Expression(kind, place, parts)

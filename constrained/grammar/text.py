@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..limits import LIMITS
 from ..schema import charsets
 from ..schema.pattern import Pattern
+from .escapes import Escapes
 from .ir import Chars
 
 WHITESPACE = "\t\n\r "
@@ -43,7 +44,7 @@ _blank = lru_cache(Blank)
 
 
 @lru_cache
-def whitespace(escapes: int = 0, usual: str = "") -> Chars:
+def whitespace(escapes: Escapes | None = None, usual: str = "") -> Chars:
     return Chars(_blank(usual), LIMITS.whitespace, escapes)
 
 
@@ -119,6 +120,9 @@ class FreeText:
             if "" in pending:
                 return None
         return LINE_START if state.last == "\n" else 0
+
+
+free_text = lru_cache(maxsize=256)(FreeText)  # One language for equal texts, so that they share their scans.
 
 
 def _advance(pending: frozenset[str], character: str) -> frozenset[str]:

@@ -1,23 +1,24 @@
-"""Shapes to terms: a value as JSON, and a string as raw text."""
+"""Shapes to terms: a value as JSON, or as a Python literal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import cache, lru_cache, partial
+import json
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import Any
 
 from ..schema.pattern import ANY_TEXT, Pattern
 from ..schema.scalars import distinct_texts
 from ..schema.shapes import ANYTHING, BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
+from . import escapes
+from .escapes import Escapes
 from .ir import (
     EMPTY,
     NEVER,
     Chars,
-    Mark,
     Record,
     Rule,
     Series,
-    Switch,
     Syntax,
     Term,
     Then,
@@ -25,184 +26,191 @@ from .ir import (
     choice,
     literal,
     sequence,
-    span,
     stretch,
     words,
 )
 from .multiples import multiples
 from .numbers import numbers
-from .text import LINE_START, FreeText, raw_string, whitespace
+from .text import whitespace
+
+PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
+
+
+class Notation:
+    """The punctuation of values. It has one or two kinds of string, and may take Python's words too."""
+
+    def __init__(self, *strings: Escapes, is_python: bool = False) -> None:
+        self.escapes = outer = strings[0].outer
+        self.is_python = is_python
+        space = whitespace(outer)
+        comma, colon, self.open_object, close_object, self.open_array, close_array = (
+            literal(sign, escapes=outer) for sign in ",:{}[]"
+        )
+        self.quotes = [_Quotes(kind, space, comma) for kind in strings]
+        self.close_object = stretch(space, close_object)
+        self.close_array = stretch(space, close_array)
+        self.alone = _Spot(self)
+        self.after_key = [_Spot(self, kind.quote, space, colon, space) for kind in self.quotes]
+        self.item = _Spot(self, space)
+        self.comma = stretch(space, comma)
+
+    def scalar(self, shape: Any) -> Any:
+        """The terminal for a number, or for true, false and null."""
+        if isinstance(shape, Number):
+            return _number(shape, self.escapes)
+        others = [PYTHON_WORDS[text] for text in shape.texts] if self.is_python else []
+        return literal(*shape.texts, *others, escapes=self.escapes)
+
+
+class _Quotes:
+    def __init__(self, kind: Escapes, space: Chars, comma: Words) -> None:
+        self.escapes = kind
+        self.quote = literal(kind.quote, escapes=kind.outer)
+        self.any_text = _string(String(), kind)
+        self.first_key = stretch(space, self.quote)
+        self.next_key = stretch(space, comma, space, self.quote)
+
+    def key(self, pattern: Pattern) -> Chars:
+        return self.any_text if pattern is ANY_TEXT else _string(String(pattern), self.escapes)
+
+    def syntax(self, value: Callable[[Node, str | None], Term], known: dict[Any, Words]) -> Syntax:
+        return Syntax(self.key, self.first_key, self.next_key, value, known)
 
 
 class _Spot:
     """A place for a value: after the punctuation `lead`, which joins the value's first stretch."""
 
-    def __init__(self, escapes: int, *lead: Words | Chars) -> None:
-        quote = literal('"', escapes=escapes)
+    def __init__(self, notation: Notation, *lead: Words | Chars) -> None:
         self.lead = stretch(*lead) if lead else EMPTY
-        self.quote = stretch(*lead, quote)
+        self.quotes = [(stretch(*lead, kind.quote), kind) for kind in notation.quotes]
         self.whole: dict[Shape, Term] = {
-            BY_TYPE[name]: stretch(*lead, _scalar(BY_TYPE[name], escapes))
+            BY_TYPE[name]: stretch(*lead, notation.scalar(BY_TYPE[name]))
             for name in ("boolean", "integer", "number")
         }
-        self.whole[String()] = stretch(*lead, quote, _scalar(String(), escapes), quote)
-
-
-class _Punctuation:
-    def __init__(self, escapes: int) -> None:
-        space = whitespace(escapes)
-        self.quote, comma, colon, self.open_object, close_object, self.open_array, close_array = (
-            literal(sign, escapes=escapes) for sign in '",:{}[]'
+        self.whole[String()] = choice(
+            stretch(*lead, kind.quote, kind.any_text, kind.quote) for kind in notation.quotes
         )
-        self.any_key = _scalar(String(), escapes)
-        self.first_key = stretch(space, self.quote)
-        self.next_key = stretch(space, comma, space, self.quote)
-        self.close_object = stretch(space, close_object)
-        self.close_array = stretch(space, close_array)
-        self.alone = _Spot(escapes)
-        self.after_key = _Spot(escapes, self.quote, space, colon, space)
-        self.item = _Spot(escapes, space)
-        self.comma = stretch(space, comma)
-        self._escapes = escapes
-
-    def key(self, pattern: Pattern) -> Any:
-        return self.any_key if pattern is ANY_TEXT else _scalar(String(pattern), self._escapes)
 
 
-_punctuation = cache(_Punctuation)
+# All schemas share these terminals.
 
 
-class JsonValues:
+@lru_cache(maxsize=1024)
+def _number(shape: Number, escapes: Escapes | None) -> Chars:
+    language = multiples(shape) if shape.step or shape.avoided else numbers(shape)
+    return Chars(language, language.start, escapes)
+
+
+@lru_cache(maxsize=1024)
+def _string(shape: String, escapes: Escapes) -> Chars:
+    follow = b"\\" if escapes.outer else escapes.quote.encode()
+    return Chars(shape.pattern, shape.pattern.start, escapes, follow, shape.least, shape.most)
+
+
+JSON = Notation(escapes.JSON)
+QUOTED_JSON = Notation(escapes.JSON_IN_JSON)
+PYTHON = Notation(*escapes.PYTHON, is_python=True)
+
+
+class Values:
     """The terms for the nodes of one schema, each built when it is first reached."""
 
-    __slots__ = ("_escapes", "_keys", "_rules", "_signs")
+    __slots__ = ("_keys", "_rules", "_signs")
 
-    def __init__(self, escapes: int = 0) -> None:
-        self._escapes = escapes
-        self._signs = _punctuation(escapes)
-        self._keys: dict[Any, Words] = {}
+    def __init__(self, notation: Notation = JSON) -> None:
+        self._signs = notation
+        self._keys: tuple[dict[Any, Words], ...] = ({}, {})  # for each kind of quotes
         self._rules: dict[Node, Rule] = {}
 
     def shapes(self, shapes: Iterable[Shape]) -> Term:
         return choice([self._shape(shape, self._signs.alone) for shape in shapes])
 
-    def after_key(self, node: Node) -> Term:
-        return self._node(node, self._signs.after_key)
-
-    def _node(self, node: Node, spot: _Spot) -> Term:
+    def _node(self, spot: _Spot, node: Node, key: str | None = None) -> Term:
         if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object):
             return self._shape(node.shapes[0], spot)
         if node not in self._rules:
-            self._rules[node] = Rule(
-                node.pointer.rpartition("/")[2] or "value", partial(self.shapes, node.shapes)
-            )
+            self._rules[node] = Rule(rule_name(node), partial(self.shapes, node.shapes))
         return Then(spot.lead, self._rules[node])
 
     def _shape(self, shape: Shape, spot: _Spot) -> Term:
         signs = self._signs
         if isinstance(shape, Object):
-            syntax = Syntax(signs.key, signs.first_key, signs.next_key, self.after_key, self._keys)
-            return Then(signs.open_object, Then(Record(shape, syntax), signs.close_object))
+            syntaxes = [
+                kind.syntax(partial(self._node, after), known)
+                for kind, after, known in zip(signs.quotes, signs.after_key, self._keys, strict=False)
+            ]
+            return Then(signs.open_object, Then(_record(shape, syntaxes), signs.close_object))
         if isinstance(shape, Array):
-            items = self._distinct(shape) if shape.is_unique else self._items(shape)
+            item = partial(self._node, signs.item)
+            items = self._distinct(shape) if shape.is_unique else items_of(shape, item, signs.comma)
             return Then(signs.open_array, Then(items, signs.close_array))
         if isinstance(shape, Strings):
-            return Then(
-                spot.quote, Then(words(shape.values, self._escapes + 1, signs.any_key.follow), signs.quote)
+            return choice(
+                Then(opener, Then(words(shape.values, kind.escapes, kind.any_text.follow), kind.quote))
+                for opener, kind in spot.quotes
             )
         if shape in spot.whole:
             return spot.whole[shape]
         if isinstance(shape, String):
-            return Then(spot.quote, Then(_scalar(shape, self._escapes), signs.quote))
-        if isinstance(shape, Constants) and shape.texts[0] not in _PYTHON:
-            return sequence(spot.lead, words(shape.texts, self._escapes))
-        return sequence(spot.lead, _scalar(shape, self._escapes))
-
-    def _items(self, shape: Array) -> Term:
-        def item(node: Node) -> Term:
-            return self._node(node, self._signs.item) if node.shapes else NEVER
-
-        quota = shape.quota
-        items = [*map(item, shape.prefix), item(quota.ordinary if quota else shape.items)]
-        series = Series(items, self._signs.comma, shape.least, shape.most)
-        if quota:
-            series.special, series.quota = item(quota.special), quota[2:]
-        return series
+            return choice(
+                Then(opener, Then(_string(shape, kind.escapes), kind.quote)) for opener, kind in spot.quotes
+            )
+        if isinstance(shape, Constants) and shape.texts[0] not in PYTHON_WORDS:
+            return sequence(spot.lead, words(shape.texts, signs.escapes))
+        return sequence(spot.lead, signs.scalar(shape))
 
     def _distinct(self, shape: Array) -> Term:
-        """Items that come at most once are as the keys of an object, without their values."""
+        """Items that come at most once are as the keys of an object. That is faster than a term for each."""
         signs, kinds = self._signs, shape.items.shapes
         if all(isinstance(kind, Strings) for kind in kinds):
             texts = sorted({text for kind in kinds if isinstance(kind, Strings) for text in kind.values})
-            syntax = Syntax(signs.key, signs.first_key, signs.next_key, lambda node: signs.quote, {})
+            syntaxes = [kind.syntax(partial(_just, kind.quote), {}) for kind in signs.quotes]
+        elif signs.is_python:
+            return items_of(shape, partial(self._node, signs.item), signs.comma)
         else:
             texts, space = distinct_texts(shape.items), signs.item.lead
-            plain = Chars(ANY_TEXT, ANY_TEXT.start, self._escapes)
-            syntax = Syntax(lambda pattern: plain, space, Then(signs.comma, space), lambda node: EMPTY, {})
-        keys = Object(dict.fromkeys(texts, ANYTHING), frozenset(), {}, least=shape.least, most=shape.most)
-        return Record(keys, syntax)
+            plain = Chars(ANY_TEXT, ANY_TEXT.start, signs.escapes)
+            syntaxes = [
+                Syntax(partial(_just, plain), space, Then(signs.comma, space), partial(_just, EMPTY), {})
+            ]
+        return _record(_set_of(dict.fromkeys(texts, ANYTHING), shape), syntaxes)
 
 
-@lru_cache(maxsize=1024)
-def _scalar(shape: Any, escapes: int) -> Any:
-    """The terminal for a number, for the inside of a string, or for true, false and null. All schemas share it."""
-    if isinstance(shape, Constants):
-        return literal(*shape.texts, escapes=escapes)
-    if isinstance(shape, Number):
-        language = multiples(shape) if shape.step or shape.avoided else numbers(shape)
-        return Chars(language, language.start, escapes)
-    return Chars(
-        shape.pattern, shape.pattern.start, escapes + 1, b"\\" if escapes else b'"', shape.least, shape.most
+def rule_name(node: Node) -> str:
+    return node.pointer.rpartition("/")[2] or "value"
+
+
+def items_of(shape: Array, item: Callable[[Node], Term], separator: Term) -> Term:
+    """The inside of an array, in any notation."""
+    if shape.is_unique:
+        members = {
+            text: Node([Strings((json.loads(text),)) if text[0] == '"' else Constants((text,))])
+            for text in distinct_texts(shape.items)
+        }
+        unwritten = partial(_just, Chars(ANY_TEXT, ANY_TEXT.start))
+        syntax = Syntax(unwritten, EMPTY, separator, lambda node, key: item(node), {}, has_keys=False)
+        return Record(_set_of(members, shape), syntax)
+    quota = shape.quota
+    nodes = [*shape.prefix, *((quota.ordinary, quota.special) if quota else (shape.items,))]
+    series = Series(
+        [item(node) if node.shapes else NEVER for node in nodes], separator, shape.least, shape.most
     )
+    if quota:
+        series.special, series.quota = series.items.pop(), quota[2:]
+    return series
 
 
-_PYTHON = {"true": "True", "false": "False", "null": "None"}
+def _set_of(members: dict[str, Node], shape: Array) -> Object:
+    return Object(members, frozenset(), {}, least=shape.least, most=shape.most)
 
 
-class PairValues:
-    """How a format writes the value of a key/value pair.
+def _just(term: Any, *_: Any) -> Any:
+    return term
 
-    `styles` holds "json" for values that aren't strings, "python" for True, False and None, "raw"
-    for strings, and "framed" if one newline on each side belongs to the format. Those newlines may be
-    missing, but one that is there is never part of the value.
-    """
 
-    def __init__(self, styles: frozenset[str], text: FreeText) -> None:
-        self._styles = styles
-        self._text = text
-        self._framed = "framed" in styles
-        self._follow = text.closer.encode()[:1] + b"\n" * self._framed
-        self._frame = choice([literal("\n"), EMPTY]) if self._framed else EMPTY
-        self._string = lru_cache(maxsize=256)(self._string_term)
-
-    def term(self, node: Node, json: JsonValues) -> Term:
-        exact: list[Term] = []
-        free: list[Term] = []
-        if "json" in self._styles:
-            exact.append(
-                span(Mark.JSON, json.shapes(s for s in node.shapes if not isinstance(s, String | Strings)))
-            )
-        for shape in node.shapes:
-            if isinstance(shape, Constants) and "python" in self._styles:
-                if texts := [_PYTHON[text] for text in shape.texts if text in _PYTHON]:
-                    exact.append(span(Mark.PYTHON, literal(*texts)))
-            elif isinstance(shape, Strings) and "raw" in self._styles:
-                exact.append(span(Mark.RAW, words(shape.values, 0, self._follow)))
-            elif isinstance(shape, String) and "raw" in self._styles:
-                free.append(self._string(shape))
-        return choice([sequence(self._frame, choice(exact), self._frame), *free])
-
-    def _string_term(self, shape: String) -> Term:
-        language = raw_string(self._text, shape.pattern)
-
-        def body(not_first: str) -> Term:
-            state = (language.text.start(not_first), shape.pattern.start)
-            if not language.fits(state, shape.least, shape.most):
-                return NEVER
-            chars = Chars(language, state, 0, self._follow, shape.least, shape.most)
-            return Then(Mark.RAW, Switch(chars, self._after_string))
-
-        return choice([sequence(literal("\n"), body("")), body("\r\n")]) if self._framed else body("")
-
-    def _after_string(self, label: int) -> Term:
-        return sequence(Mark.END, literal("\n") if self._framed and label == LINE_START else self._frame)
+def _record(shape: Object, syntaxes: list[Syntax]) -> Record:
+    record = Record(shape, syntaxes[0])
+    for syntax in syntaxes[1:]:
+        record.twin = twin = Record(shape, syntax)
+        twin.twin = record
+    return record

@@ -21,9 +21,9 @@ from .writer import Delta, Violation, Writer
 class Parser:
     """Parses one reply. After `finish`, `message` is the whole of it, and `finish_reason` is OpenAI's."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, writer: Writer | None = None) -> None:
         self._machine = machine
-        self._writer = Writer(machine.request)
+        self._writer = writer or Writer(machine.request, machine.ids)
         self._root = Trail()
         self._threads = machine.start(self._root)
         self._data = bytearray(machine.prefix)

@@ -8,13 +8,14 @@ import re
 from json.encoder import encode_basestring
 from typing import Any
 
+from ..grammar.ids import Ids
 from ..grammar.ir import Mark
 from ..schema.checked import Schema
 from ..schema.request import Request
+from .python import PythonLiteral
 
 Delta = dict[str, Any]
 
-_PYTHON = {"True": "true", "False": "false", "None": "null"}
 _WHOLE_ESCAPES = re.compile(r"(?:[^\\]++|\\[^u]|\\u[dD][89abAB].{8}|\\u(?![dD][89abAB]).{4})*+", re.DOTALL)
 _LEADING_NEWLINES = re.compile(r"(?:\r?\n)*+")
 _TRAILING_NEWLINES = re.compile(r"(?:\n\r?)*+")  # on reversed text
@@ -73,7 +74,7 @@ class _Text:
 
 class _Call:
     def __init__(self, name: str, schema: Schema) -> None:
-        self.id = f"call_{os.urandom(12).hex()}"
+        self.id = ""  # until it is sent
         self.name = name
         self.schema = schema
         self.arguments: list[str] = []
@@ -87,8 +88,13 @@ class _Call:
 class Writer:
     """Takes marks and the text between them. While `in_prefix`, nothing is sent: the prompt wrote it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, ids: Ids | None) -> None:
         self._request = request
+        self._ids = ids
+        self._id: list[str] | None = None  # the pieces of an id that is being read
+        self._written_id = ""  # of the open call
+        self._used_ids: set[str] = set()
+        self._python = PythonLiteral()
         self._texts = {"content": _Text(), "reasoning": _Text()}
         self._calls: list[_Call] = []
         self._call: _Call | None = None
@@ -127,6 +133,8 @@ class Writer:
 
     def text(self, text: str) -> None:
         span = self._span
+        if self._id is not None:
+            self._id.append(text)
         if span is _ARGUMENTS or span is _JSON:
             self._send_arguments(text)
         elif span is _RAW:
@@ -138,6 +146,8 @@ class Writer:
                 self._texts[self._field].resume(text)
             else:
                 self._send(self._field, self._texts[self._field].add(text))
+        elif span is Mark.PYTHON:
+            self._send_arguments(self._python.convert(text))
         elif span is Mark.QUOTED:
             text = self._take() + text
             whole = _WHOLE_ESCAPES.match(text).end()  # type: ignore[union-attr]
@@ -153,12 +163,19 @@ class Writer:
             self._span, self._field = mark, ""
         elif mark is Mark.CALL_END:
             self._finish_call()
+        elif mark is Mark.ID:
+            self._id = []
+        elif mark is Mark.ID_END:
+            self._written_id, self._id = "".join(self._id or ()), None
+        elif mark in _CLOSERS:
+            self._send_arguments(_CLOSERS[mark])
+        elif mark in _OPENERS:
+            self._send_arguments(self._separator() + _OPENERS[mark])
+            self._span = _END if mark in (Mark.OBJECT, Mark.ARRAY) else mark
         elif mark is not Mark.CALL:
             self._span, self._field = mark, _FIELDS.get(mark, "")
             if self._field:
                 self._texts[self._field].open()
-            elif mark is _RAW:
-                self._send_arguments('"')
             elif self._call and mark in (_ARGUMENTS, Mark.QUOTED):
                 self._call.is_pairs = False
 
@@ -186,18 +203,26 @@ class Writer:
             self._send(self._field, self._texts[self._field].close(not at_end, keep_blank))
         elif span is _RAW:
             self._send_arguments('"')
-        elif span is Mark.KEY:
-            assert self._call is not None
-            self._send_arguments(
-                f"{', ' if self._call.arguments else '{'}{encode_basestring(self._take())}: "
-            )
-        elif span is Mark.PYTHON:
-            self._send_arguments(_PYTHON[self._take()])
-        elif span in (Mark.NAME, Mark.JSON_NAME):
-            name = self._take() if span is Mark.NAME else json.loads(f'"{self._take()}"')
+        elif span is Mark.KEY or span is Mark.XML_KEY:
+            self._send_arguments(f"{self._separator()}{encode_basestring(self._take_word())}: ")
+        elif span in (Mark.NAME, Mark.JSON_NAME, Mark.XML_NAME):
+            name = self._take_word()
             self._call = _Call(name, self._request.tools[name])
             self._send_arguments("")
         self._buffer.clear()
+
+    def _take_word(self) -> str:
+        text = self._take()
+        if self._span is Mark.JSON_NAME:
+            return str(json.loads(f'"{text}"'))
+        is_xml = self._span in (Mark.XML_NAME, Mark.XML_KEY)
+        return text.replace("&quot;", '"').replace("&amp;", "&") if is_xml else text
+
+    def _separator(self) -> str:
+        """What JSON needs before a key or a value, in arguments that are written some other way."""
+        assert self._call is not None
+        pieces = self._call.arguments
+        return "{" if not pieces else "" if pieces[-1][-1] in "{[ " else ", "
 
     def _answer(self, text: str) -> None:
         assert self._request.answer is not None
@@ -225,9 +250,21 @@ class Writer:
             call.arguments.append(text)
         if call.is_sent:
             self._send(len(self._calls), text)
-        elif not self.in_prefix and (is_valid or not call.schema.needs_validation):
-            call.is_sent = True
+        elif not self.in_prefix and (is_valid or not (call.schema.needs_validation or self._awaits_id(call))):
+            call.is_sent, call.id = True, self._new_id(call.name)
             self._deltas.append((len(self._calls), call, call.arguments.copy()))
+
+    def _awaits_id(self, call: _Call) -> bool:
+        ids = self._ids
+        return ids is not None and not self._written_id and (ids.come_last or not call.arguments)
+
+    def _new_id(self, name: str) -> str:
+        """The model's own, unless the reply has had it already: clients match results to calls by it."""
+        if self._ids is None:
+            return f"call_{os.urandom(12).hex()}"
+        is_usable = self._written_id and self._written_id not in self._used_ids
+        self._used_ids.add(id := self._written_id if is_usable else self._ids.new(name))
+        return id
 
     def _finish_call(self) -> None:
         call = self._call
@@ -239,8 +276,10 @@ class Writer:
                 raise Violation(f"the call to {call.name!r} {violation}")
             self._send_arguments("", is_valid=True)
             self._calls.append(call)
-        self._call, self._after_call = None, True
+        self._call, self._written_id, self._after_call = None, "", True
 
 
 _END, _ARGUMENTS, _JSON, _RAW, _ANSWER = Mark.END, Mark.ARGUMENTS, Mark.JSON, Mark.RAW, Mark.ANSWER
+_OPENERS = {_RAW: '"', _JSON: "", Mark.PYTHON: "", Mark.OBJECT: "{", Mark.ARRAY: "["}  # of values
+_CLOSERS = {Mark.OBJECT_END: "}", Mark.ARRAY_END: "]"}
 _FIELDS = {Mark.REASONING: "reasoning", Mark.CONTENT: "content", Mark.ANSWER: "content"}

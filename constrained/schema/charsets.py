@@ -81,8 +81,3 @@ def join(moves: Iterable[tuple[int, int, Target]]) -> list[tuple[int, int, Targe
             low = joined.pop()[0]
         joined.append((low, high, target))
     return joined
-
-
-# In a JSON string: what may stand as it is, and what has a one-letter escape.
-UNESCAPED = complement([(0, 0x1F), *of('"\\')])
-SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))

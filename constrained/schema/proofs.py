@@ -32,7 +32,7 @@ def writable(shape: Object, has_value: Callable[[Node], object]) -> set[str]:
     return names - {name for name, others in (shape.implies or {}).items() if not others <= names}
 
 
-def _has_enough(shape: Shape, has_value: Callable[[Node], object]) -> bool:
+def has_enough(shape: Shape, has_value: Callable[[Node], object]) -> bool:
     """Whether its counts can be met, given that what it needs has a value."""
     if isinstance(shape, Array):
         if shape.is_unique:
@@ -69,7 +69,7 @@ def remove_empty(nodes: list[Node]) -> Node | None:
         for node in needed(shape):
             if node in unproven or not node.shapes:
                 return [node]
-        return None if _has_enough(shape, has_value) else children(shape)
+        return None if has_enough(shape, has_value) else children(shape)
 
     waiting, todo = (
         defaultdict[Node, list[tuple[Node, Shape]]](list),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from ..cache import Account, Cache, fingerprint
@@ -21,6 +22,7 @@ class Request(NamedTuple):
     required: bool
     parallel: bool
     answer: Schema | None  # what a response format asks of the content
+    names: Collection[str] = ()  # of all tools, those that may not be called too
 
     @property
     def schemas(self) -> list[Schema]:
@@ -45,9 +47,8 @@ def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_f
     allowed = declared if names is None else {name: declared[name] for name in names}
     if required and not allowed:
         raise SchemaError("tool_choice requires a call, but there are no tools")
-    return Request(
-        allowed, required, (parallel is None or bool(parallel)) and not single, _answer(response_format)
-    )
+    is_parallel = (parallel is None or bool(parallel)) and not single
+    return Request(allowed, required, is_parallel, _answer(response_format), declared)
 
 
 def checked(schema: Any, tool: str | None = None) -> Schema:

@@ -67,7 +67,4 @@ class Host:
         # A template may trim the message, or write its reasoning anew. What is left of it ends the prompt.
         kept = sum(takewhile(bool, map(operator.eq, reversed(prefill), reversed(text.rstrip()))))
         start = len(text.rstrip()) - kept if kept else len(text)
-        block = self._format.prefix_of(text[:start])
-        if self.reasons and block.startswith(self._format.reasoning_closer):
-            block = self._format.reasoning_opener + block  # What was reasoned makes no difference.
-        return block + text[start:]
+        return self._format.prefix_of(text[:start]) + text[start:]

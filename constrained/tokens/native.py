@@ -17,10 +17,15 @@ def unwrapped(tokenizer: Any) -> Any:
     return getattr(tokenizer, "transformers_tokenizer", tokenizer)
 
 
+def is_native(tokenizer: Any) -> bool:
+    return hasattr(getattr(tokenizer, "tokenizer", None), "instruct_tokenizer")
+
+
 class Native:
     """`pieces[id]` is a token's name. `texts` are the bytes, or None where the names spell them."""
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, tokenizer: Any) -> None:
+        inner = tokenizer.tokenizer.instruct_tokenizer.tokenizer
         self.pieces: list[str] = inner.vocab()
         self.controls = {
             piece: index
@@ -36,11 +41,6 @@ class Native:
         # Some put a space before a text. An anchor then takes that space, and is cut off with it.
         anchor = inner.encode(ANCHOR, bos=False, eos=False)
         self._lead, self._cut = (ANCHOR, len(anchor)) if len(anchor) > 1 else ("", 0)
-
-    @classmethod
-    def behind(cls, tokenizer: Any) -> Native | None:
-        chat = getattr(getattr(tokenizer, "tokenizer", None), "instruct_tokenizer", None)
-        return None if chat is None else cls(chat.tokenizer)
 
     def encode(self, text: str) -> list[int]:
         """With each control token as itself, and no space put before anything."""

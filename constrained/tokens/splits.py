@@ -37,7 +37,7 @@ class Frontier:
         self.counted: dict[Position, _Counts] = {}
         self.less: dict[Frontier, Frontier] = {}
         self.children: dict[int, Any] = {}  # These three are the WordWalker's.
-        self.escapes: dict[tuple[str, int], Any] = {}
+        self.escapes: dict[tuple[str, Any], Any] = {}
         self.words: dict[Any, Any] = {}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import TokenizerError
-from .native import ANCHOR, Native
+from .native import ANCHOR, Native, is_native
 
 _ANCHOR = ANCHOR.encode()
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
@@ -21,7 +21,7 @@ class Vocabulary:
     """`texts[id]` is empty for an id without bytes. Added tokens count as their text, special or not."""
 
     def __init__(self, tokenizer: Any, size: int | None) -> None:
-        self._native = native = Native.behind(tokenizer)
+        self._native = native = Native(tokenizer) if is_native(tokenizer) else None
         if native:
             ids = {piece: index for index, piece in enumerate(native.pieces)} | native.controls
             added, special = native.controls, set(native.controls)
@@ -83,6 +83,15 @@ class Vocabulary:
                 tokens.append(token)
             offset += len(piece)
         return self.encode(b"", data) if before and not tokens else tokens
+
+    def chat(self, messages: Any, **options: Any) -> tuple[str, list[int]]:
+        """A conversation as the chat template writes it, and its tokens."""
+        apply = self._tokenizer.apply_chat_template
+        if self._native:  # It renders tokens. Its text is their names, which it would not encode back.
+            ids = apply(messages, tokenize=True, return_dict=False, **options)
+            return self.join(ids).decode(errors="replace"), ids
+        text = apply(messages, tokenize=False, **options)
+        return text, self._tokenizer.encode(text, add_special_tokens=False)
 
     def join(self, tokens: Iterable[int]) -> bytes:
         """Ids past the vocabulary stand for images and the like, and have no bytes."""

@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..automaton.positions import MUST_ESCAPE, Word, first_character, word
+from ..automaton.positions import Word, first_character, word
 from ..automaton.spelling import BACKSLASH, spell
+from ..grammar.escapes import Escapes
 from ..grammar.ir import Words
-from ..schema.charsets import SHORT_ESCAPES
 from .trie import NO_TOKEN
 
 if TYPE_CHECKING:
     from .splits import Exits, Frontier, Splitter
 
-_Key = tuple[bytes, int, bytes, bytes]  # what is left of a word, its escapes and follow, and the silent ids
+_Key = tuple[
+    bytes, Escapes | None, bytes, bytes
+]  # the rest of a word, its escapes and follow, the silent ids
 _MANY = 48  # words
 _DONE = word(Words([b""]), 0, 1, 0, 0)
 
@@ -116,7 +118,13 @@ class WordWalker:
         return found
 
     def _follow(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
+        self,
+        frontier: Frontier,
+        text: bytes,
+        start: int,
+        escapes: Escapes | None,
+        tokens: list[int],
+        ends: list[int],
     ) -> int:
         """Adds the tokens that end within `text[start:]`, and the nodes that spell all of it. Says how far it got."""
         size = len(text)
@@ -124,7 +132,7 @@ class WordWalker:
             ends += frontier.nodes
             return size
         reached = self._follow_escape(frontier, text, start, escapes, tokens, ends) if escapes else start
-        if escapes and text[start] in MUST_ESCAPE:
+        if escapes and text[start] in escapes.reserved:
             return reached
         first, token_at, find, backslash = self._first, self._token, self._find, self._backslash
         for node in frontier.children.get(text[start]) or self._children(frontier, text[start]):
@@ -140,14 +148,20 @@ class WordWalker:
                     if backslash[node]:
                         here = self._splitter.frontier((node,))
                         reached = max(reached, self._follow_escape(here, text, index, escapes, tokens, ends))
-                    if text[index] in MUST_ESCAPE:
+                    if text[index] in escapes.reserved:
                         break
                 node = find(text[index], first[node], first[node + 1])
             reached = index if index > reached else reached
         return reached
 
     def _follow_escape(
-        self, frontier: Frontier, text: bytes, start: int, escapes: int, tokens: list[int], ends: list[int]
+        self,
+        frontier: Frontier,
+        text: bytes,
+        start: int,
+        escapes: Escapes,
+        tokens: list[int],
+        ends: list[int],
     ) -> int:
         """The same, where the next character is written as an escape."""
         key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
@@ -158,13 +172,13 @@ class WordWalker:
         )
 
     def _escape(
-        self, frontier: Frontier, character: str, escapes: int
+        self, frontier: Frontier, character: str, escapes: Escapes
     ) -> tuple[tuple[int, ...], Frontier | None]:
         splitter, tokens, after = self._splitter, [], None
         if character and (children := self._children(frontier, BACKSLASH)):
             tokens = [token for node in children if (token := self._token[node]) != NO_TOKEN]
-            has_u = self._trie.leads_to(b"u")
-            if escapes > 1 or character in SHORT_ESCAPES or any(has_u[node] for node in children):
+            has_code = self._trie.leads_to("".join(escapes.codes).encode())
+            if escapes.outer or character in escapes.letters or any(has_code[node] for node in children):
                 position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
                 inside, exits, _ = splitter.visit(splitter.frontier(children), position)
                 tokens += inside.values.tolist()
@@ -174,11 +188,11 @@ class WordWalker:
         return found
 
     def scan_escapes(self, characters: str) -> None:
-        """Looks ahead for the escapes of `characters`, wherever a word in a JSON string has begun so far."""
+        """Looks ahead for the escapes of `characters`, wherever a word in a string has begun so far."""
         for frontier in list(self._splitter.frontiers.values()):
-            if any(escapes == 1 for _, escapes in list(frontier.escapes)):
+            for escapes in {escapes for _, escapes in list(frontier.escapes) if not escapes.outer}:
                 for character in characters:
-                    self._escape(frontier, character, 1)
+                    self._escape(frontier, character, escapes)
 
     def _children(self, frontier: Frontier, byte: int) -> tuple[int, ...]:
         children: tuple[int, ...] | None = frontier.children.get(byte)

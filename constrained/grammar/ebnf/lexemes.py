@@ -8,7 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from ...schema import charsets
-from ...schema.charsets import SHORT_ESCAPES, UNESCAPED, Ranges
+from ...schema.charsets import Ranges
+from ..escapes import Escapes
 from ..ir import Chars, Words
 from ..numbers import Numbers
 from ..text import LINE_START, WHITESPACE, Blank, RawString
@@ -88,7 +89,7 @@ class Lexemes:
         return chain(self._automata[key, start], end)
 
     def _automaton(
-        self, key: Any, graph: _Graph, ends: dict[Any, Expression], escapes: int, hint: str
+        self, key: Any, graph: _Graph, ends: dict[Any, Expression], escapes: Escapes | None, hint: str
     ) -> Expression:
         leaders = defaultdict(list)
         for node, edges in graph.items():
@@ -116,25 +117,26 @@ class Lexemes:
         start = next(iter(graph))
         return name(start) if start in live else None
 
-    def _spell(self, members: Ranges, escapes: int) -> Expression:
-        """Escapes are printed for what needs one, and for all that isn't ASCII if all of that is allowed."""
+    def _spell(self, members: Ranges, escapes: Escapes | None) -> Expression:
+        """Escapes are printed for control characters and signs, and for all that isn't ASCII if all that is allowed."""
         if not escapes:
             return characters(members)
-        inner = partial(text, escapes=escapes - 1)
-        letters = [letter for c, letter in SHORT_ESCAPES.items() if charsets.contains(members, ord(c))]
+        outer = escapes.outer
+        letters = [letter for c, letter in escapes.letters.items() if charsets.contains(members, ord(c))]
         controls = [code for code in range(0x20) if charsets.contains(members, code)]
-        units = (
-            [f'"00" [01] {_HEX}']
+        digits = either(
+            [f"[01] {_HEX}"]
             if len(controls) == 0x20
-            else [text(f"{code:04x}") for code in controls if chr(code) not in SHORT_ESCAPES]
+            else [text(f"{code:02x}") for code in controls if chr(code) not in escapes.letters]
         )
+        options = [self._character(charsets.of(letters), outer)]
+        options += [chain(text(letter + "0" * (size - 2)), digits) for letter, size in escapes.codes.items()]
         if not charsets.complement([(0, 0x7F), *members]):
-            units.append(_ANY_UNIT % inner("\\u"))
+            options.append(chain('"u"', _ANY_UNIT % text("\\u", outer)))
         plain = charsets.union(
-            move[:2] for move in charsets.clip([(*pair, 0) for pair in members], UNESCAPED)
+            move[:2] for move in charsets.clip([(*pair, 0) for pair in members], escapes.plain)
         )
-        escape = either([self._character(charsets.of(letters), escapes - 1), chain('"u"', either(units))])
-        whole = either([self._character(plain, escapes - 1), chain(inner("\\"), escape)])
+        whole = either([self._character(plain, outer), chain(text("\\", outer), either(options))])
         return self._rules.name((members, escapes), "char", lambda: whole) if len(whole or "") > 60 else whole
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -11,6 +10,7 @@ from ...errors import LimitError, SchemaError
 from ...limits import LIMITS
 from ...schema import charsets
 from ...schema.charsets import Ranges
+from ..escapes import Escapes
 
 Expression = str | None
 
@@ -29,9 +29,8 @@ def _character(character: str, special: str) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
-def text(value: str, escapes: int = 0) -> str:
-    for _ in range(escapes):
-        value = json.dumps(value, ensure_ascii=False)[1:-1]
+def text(value: str, escapes: Escapes | None = None) -> str:
+    value = escapes.write(value) if escapes else value
     if value.isalnum():
         return f'"{value}"'
     return '"' + "".join(_character(character, '"\\') for character in value) + '"' if value else ""

@@ -64,7 +64,7 @@ class _Printer:
             return self.expression(Members(term) if isinstance(term, Record) else Items(term))
         if isinstance(term, Members):
             if len(term.record.keys.texts) > _ANY_ORDER:
-                return self._in_order(term)
+                return either(map(self._in_order, term.spellings()))
             return self.rules.name(term, "members", lambda: self.expression(term.body()))
         if isinstance(term, Items):
             return self._items(term)
@@ -120,7 +120,8 @@ class _Printer:
 
         def body(index: int, members: Members) -> Expression:
             name, bit = keys[index]
-            key = chain(self.expression(members.lead), text(name, record.keys.escapes))
+            written = text(name, record.keys.escapes) if record.syntax.has_keys else ""
+            key = chain(self.expression(members.lead), written)
             member = (
                 chain(key, self.expression(record.after_key(bit.bit_length() - 1)))
                 if not record.banned & bit
