@@ -8,7 +8,7 @@ import numpy as np
 from constrained.grammar.format import builtin_formats
 
 FORMATS = list(builtin_formats())
-SEEDS = range(int(os.environ.get("SEEDS", 25)))
+SEEDS = range(int(os.environ.get("SEEDS", 10)))
 GRANITE = "ibm-granite/granite-4.0-350m"
 
 

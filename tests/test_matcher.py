@@ -17,7 +17,9 @@ from transformers import PreTrainedTokenizerFast
 import constrained
 from constrained import ReplySpec, TokenizerError
 from constrained.automaton import spelling
+from constrained.automaton.positions import start
 from constrained.automaton.states import Automaton
+from constrained.grammar.text import whitespace
 from constrained.tokens.splits import Splitter
 from constrained.tokens.steps import StepTable
 
@@ -278,3 +280,10 @@ def test_masks_over_many_words_that_begin_alike(compiler, format):
                 matcher.validate_tokens([t]) == 1 for t in range(compiler.vocab_size)
             ]
             assert matcher.accept_token(byte)
+
+
+def test_a_token_that_two_nodes_of_a_frontier_lead_to_is_listed_once():
+    """A lexeme can be left at several places of one token."""
+    splitter = Splitter([b" ", b"  ", b"   ", *[b""] * 1000])
+    split = splitter._split(splitter.frontier([1, 2]), start(whitespace()))
+    assert split.ids.tolist() == [1, 2]

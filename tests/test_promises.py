@@ -163,7 +163,7 @@ def test_one_answer_for_a_cut_reply(format):
 
 
 def cost(compiler, spec, text):
-    """Function calls and bytes of memory for each byte of the reply, to mask it and to parse it."""
+    """The reply's length, and the function calls and the bytes of memory that it takes to mask it and to parse it."""
     grammar, bitmask, calls = compiler.compile(spec), compiler.allocate_bitmask(), 0
     matcher, parser = grammar.matcher(), grammar.parser()
 
@@ -183,7 +183,7 @@ def cost(compiler, spec, text):
         sys.setprofile(None)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    return calls / len(text), peak / len(text)
+    return len(text), calls, peak
 
 
 def nested(depth):
@@ -219,9 +219,10 @@ def test_linear(compiler, format, kind):
         return cost(compiler, ReplySpec(format, [declared], prefix=prefix), replies.reply(format, calls))
 
     measure(15, "warm")
-    short, long = measure(15, "short"), measure(90, "long")
-    assert long[0] < 1.5 * short[0]
-    assert long[1] < 2 * short[1]
+    base, short, long = measure(3, "base"), measure(15, "short"), measure(90, "long")
+    short_calls, long_calls = ((run[1] - base[1]) / (run[0] - base[0]) for run in (short, long))
+    assert long_calls < 1.5 * short_calls
+    assert long[2] / long[0] < 2 * short[2] / short[0]
 
 
 def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, format):

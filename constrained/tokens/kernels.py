@@ -54,9 +54,10 @@ def scan(
 
 @njit("int64(int32[:, ::1], int32[::1], int32[:, ::1], int64, int64, int32[:, ::1])", cache=True)
 def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any) -> int:
-    """Sets the bits of the tokens that a scan from `starts` nodes met, and says how many there are.
+    """Sets the bits of the tokens that a scan from `starts` nodes met, and says how many meetings there were.
 
-    Those that end in the row that it began in go into the second row of `bits`.
+    One start may lie below another, so a token can be met twice. Those that end in the row that the scan
+    began in go into the second row of `bits`.
     """
     total = 0
     for index in range(size):
@@ -70,14 +71,14 @@ def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any
 
 @njit("int32[::1](int32[::1], int64)", cache=True)
 def unpack(bits: Any, count: int) -> Any:
-    """The indexes of the `count` bits that are set."""
+    """The indexes of the bits that are set, of which there are `count` at most."""
     found, size = np.empty(count, np.int32), 0
     for index in np.flatnonzero(bits):
         for bit in range(32):
             if bits[index] >> bit & 1 and size < count:
                 found[size] = 32 * index + bit
                 size += 1
-    return found
+    return found[:size]
 
 
 @njit(
