@@ -7,15 +7,17 @@ import codecs
 import json
 import os
 import sys
-import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from io import BufferedReader
 from typing import Any, cast
 
+from .display import Display, caret, trace
 from .errors import ConstrainedError, LimitError, ParseError
 from .grammar.format import builtin_formats, load_format
 from .limits import LIMITS
+from .reply.parser import Parser
+from .reply.tracer import Tracer
 from .reply.writer import Delta
 from .report import findings, request_findings
 from .schema.request import chat_tools
@@ -35,9 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         return 1
     except (ConstrainedError, OSError) as error:
-        print(
-            f"constrained: {error}{_caret(error) if isinstance(error, ParseError) else ''}", file=sys.stderr
-        )
+        with suppress(OSError):
+            sys.stdout.flush()  # What was printed comes before the error.
+        print(f"constrained: {error}{caret(error) if isinstance(error, ParseError) else ''}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -49,11 +51,20 @@ def _arguments() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Any) -> argparse.ArgumentParser:
-        parser = commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__)
+        parser = commands.add_parser(
+            run.__name__[1:].replace("_", "-"), help=run.__doc__, description=run.__doc__
+        )
         parser.set_defaults(run=run)
         return parser
 
-    check, compile, parse, generate, _ = map(command, (_check, _compile, _parse, _generate, _formats))
+    check, compile, parse, generate = map(command, (_check, _compile, _parse, _generate))
+    _, check_format = map(command, (_formats, _check_format))
+    check_format.add_argument("format", metavar="FILE", help=_FORMAT_HELP)
+    check_format.add_argument(
+        "--template", metavar="FILE", help="a Jinja chat template, in place of the model's"
+    )
+    for parser in generate, check_format:
+        parser.add_argument("--model", required=True, help="a Hugging Face model's name or folder")
     for parser in check, compile:
         source = parser.add_mutually_exclusive_group(required=True)
         source.add_argument("tools", metavar="TOOLS", nargs="?", help=_TOOLS_HELP)
@@ -66,8 +77,10 @@ def _arguments() -> argparse.ArgumentParser:
     # No nargs="?": before Python 3.12 that is filled, as empty, before any option that follows TOOLS.
     parse.add_argument("file", metavar="[FILE]", default="-", help="the reply (default: -)").required = False
     parse.add_argument("--truncated", action="store_true", help="the reply was cut, as by a token limit")
+    parse.add_argument(
+        "--trace", action="store_true", help="show the capture that each part of the reply is in"
+    )
     generate.add_argument("prompt", metavar="PROMPT")
-    generate.add_argument("--model", required=True, help="a Hugging Face model's name or folder")
     generate.add_argument("--tools", metavar="TOOLS", required=True, help=_TOOLS_HELP)
     generate.add_argument("--format", default="auto", help=f"{_FORMAT_HELP} (default: from the model)")
     generate.add_argument("--max-tokens", metavar="N", type=int, default=1024, help="default: 1024")
@@ -93,6 +106,13 @@ def _chunks(path: str) -> Iterator[bytes]:
     """A file's bytes, as they arrive."""
     with nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == "-" else open(path, "rb") as file:
         yield from iter(lambda: file.read1(1 << 16), b"")
+
+
+def _texts(path: str, what: str) -> Iterator[str]:
+    try:
+        yield from codecs.iterdecode(_chunks(path), "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConstrainedError(f"{what} is not UTF-8 text: {error}") from None
 
 
 def _load(path: str) -> Any:
@@ -186,17 +206,22 @@ def _parse(options: argparse.Namespace) -> None:
     """Print a model's reply as an OpenAI message."""
     if options.tools == options.file == "-":
         raise ConstrainedError("TOOLS and the reply can't both come from standard input")
-    parser = _spec(options).parser()
+    if options.trace and options.stream:
+        raise ConstrainedError("--trace and --stream each replace the message; give one of them")
+    machine = _spec(options)._machine()
+    parser = Parser(machine, tracer := Tracer(machine) if options.trace else None)
     emit = _print_delta if options.stream else lambda delta: None
     try:
-        for text in codecs.iterdecode(_chunks(options.file), "utf-8-sig"):
-            for delta in parser.feed(text):
-                emit(delta)
-    except UnicodeDecodeError as error:
-        raise ConstrainedError(f"the reply is not UTF-8 text: {error}") from None
-    for delta in parser.finish(options.truncated):
-        emit(delta)
-    if not options.stream:
+        for text in _texts(options.file, "the reply"):
+            for piece in text if tracer else [text]:  # A trace then gets as far as an error.
+                for delta in parser.feed(piece):
+                    emit(delta)
+        for delta in parser.finish(options.truncated):
+            emit(delta)
+    finally:
+        if tracer:
+            print(trace(tracer.spans))
+    if not (options.stream or options.trace):
         print(json.dumps(parser.message, ensure_ascii=False, indent=2))
 
 
@@ -218,7 +243,7 @@ def _generate(options: argparse.Namespace) -> None:
     if options.draft_model:
         request["draft_model"] = load_draft_model(options.draft_model, tokenizer)
     reply = generate(model, tokenizer, [{"role": "user", "content": options.prompt}], **request)
-    emit = _print_delta if options.stream else _Display()
+    emit = _print_delta if options.stream else Display()
     for delta in reply:
         emit(delta)
     if not options.stream:
@@ -237,49 +262,42 @@ def _generate(options: argparse.Namespace) -> None:
 def _formats(options: argparse.Namespace) -> None:
     """List the model families."""
     width = max(map(len, builtin_formats()))
-    for name in builtin_formats():
-        print(f"{name:{width}}  {load_format(name).about}")
+    for format in map(load_format, builtin_formats()):
+        aliases = f" (also: {', '.join(format.aliases)})" if format.aliases else ""
+        print(f"{format.name:{width}}  {format.about}{aliases}")
+
+
+def _check_format(options: argparse.Namespace) -> None:
+    """Test a grammar file against the turns that a model's chat template writes."""
+    format = load_format(options.format)
+    try:
+        from .generation.loading import load_tokenizer
+    except ImportError as error:
+        raise ConstrainedError(f"check-format needs {error.name}: install the 'transformers' extra") from None
+    from .detect import Evidence
+    from .probes import CALL, PROBES
+    from .tokens.vocabulary import Vocabulary
+
+    tokenizer = load_tokenizer(options.model)
+    if options.template:
+        tokenizer.chat_template = "".join(_texts(options.template, "the template"))
+    evidence = Evidence(tokenizer, Vocabulary(tokenizer, None))
+    format, wrong = evidence.settle(format), []
+    if evidence.prober.read(format, CALL) is None:
+        raise ConstrainedError(f"the chat template writes no call to test with{evidence.prober.refusal}")
+    for probe in PROBES:
+        reading = evidence.prober.read(format, probe)
+        if reading is None:
+            print(f"{probe.title}: the template doesn't write it")
+        elif found := reading.difference:
+            offset = len(reading.reply[: found.position].encode())
+            print(f"{probe.title}: differs at byte {offset} of {reading.reply!r}\n  {found}{caret(found)}")
+            wrong.append(probe.title)
+        else:
+            print(f"{probe.title}: read back exactly{f', up to {reading.stop}' if reading.stop else ''}")
+    if wrong:
+        raise ConstrainedError(f"{format} and the template differ in: {', '.join(wrong)}")
 
 
 def _print_delta(delta: Delta) -> None:
     print(json.dumps(delta, ensure_ascii=False), flush=True)
-
-
-class _Display:
-    """Prints deltas for a person: a line for each call, and reasoning under a heading."""
-
-    def __init__(self) -> None:
-        self._field: str | None = None
-
-    def __call__(self, delta: Delta) -> None:
-        [(field, value)] = delta.items()
-        heading = "[reasoning]\n" if field == "reasoning" else ""
-        if field == "tool_calls":
-            function = value[0]["function"]
-            field, heading, value = (
-                f"call {value[0]['index']}",
-                f"{function.get('name')} ",
-                function["arguments"],
-            )
-        if field != self._field:
-            value = (
-                ("" if self._field is None else "\n\n" if self._field == "reasoning" else "\n")
-                + heading
-                + value
-            )
-        self._field = field
-        print(value, end="", flush=True)
-
-
-def _caret(error: ParseError) -> str:
-    """The line of the error, cut to fit a terminal, with a caret under the place."""
-    line = "".join(character if character.isprintable() else " " for character in error.source_line)
-    before, after = line[: error.column - 1], line[error.column - 1 :]
-    before = f"...{before[-60:]}" if len(before) > 63 else before
-    width = sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in before
-    )
-    hint = ""
-    if error.source_line[error.column - 1 :].startswith("\r"):
-        hint = "\nA reply is read byte for byte. If an editor gave it Windows line endings, save it with Unix ones."
-    return f"\n  {before}{after[:30]}{'...' * (len(after) > 30)}\n  {' ' * width}^{hint}"

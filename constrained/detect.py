@@ -38,9 +38,8 @@ class Evidence:
     @cached_property
     def _template(self) -> str:
         source = getattr(self._tokenizer, "chat_template", None) or ""
-        return "\n".join(
-            [self._call, self.chat, *(source.values() if isinstance(source, dict) else [source])]
-        )
+        turns = [turn for probe in PROBES for turn in self.prober.turns(probe)]
+        return "\n".join([*turns, self.chat, *(source.values() if isinstance(source, dict) else [source])])
 
     def settle(self, format: Format) -> Format:
         """`format`, with each parameter that it leaves open read from the markers that hold it."""
@@ -90,7 +89,7 @@ class Evidence:
 
     def _by_markers(self, formats: list[Format], cause: str) -> Format:
         """The format with the most `%detect` markers, all of them present. The template's count first."""
-        fitting = []
+        fitting: list[Format] = []
         for text in self._template, f"{self._template}\n{self._added}":
             fitting = fitting or [f for f in formats if f.detect and all(m in text for m in f.detect)]
         if cause and not fitting:

@@ -64,12 +64,16 @@ class Prober:
     def __init__(self, vocabulary: Vocabulary, eos: str | None) -> None:
         self._vocabulary = vocabulary
         self._eos = eos
+        self.refusal = ""  # the first, as the end of a message
         self._turns: dict[tuple[str, Ids | None], list[str]] = {}
 
     def render(self, *messages: dict[str, Any], **options: Any) -> str:
         try:
             return self._vocabulary.chat(list(messages), **options)[0]
-        except Exception:  # A template is a program, and may refuse a probe in any way. Others remain.
+        except (
+            Exception
+        ) as error:  # A template is a program, and may refuse a probe in any way. Others remain.
+            self.refusal = self.refusal or f": {error}"
             return ""
 
     def _after_question(self, *messages: dict[str, Any], tool: Any = _TOOL, **options: Any) -> str:

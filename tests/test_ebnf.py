@@ -48,7 +48,7 @@ def load(ebnf):
 
 def accepts(compiled, text):
     matcher = xgrammar.GrammarMatcher(compiled)
-    return matcher.accept_string(text.encode()) and matcher.accept_token(STOP)
+    return matcher.accept_string(text.encode()) and matcher.is_completed()
 
 
 def sample(random, compiled, start=b""):
@@ -64,7 +64,7 @@ def sample(random, compiled, start=b""):
         options = (
             np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")[: STOP + 1].nonzero()[0].tolist()
         )
-        if options[-1] == STOP and (len(options) == 1 or random.random() < 0.1):
+        if matcher.is_completed() and (len(options) == 1 or random.random() < 0.1):
             return data, True
         options = [token for token in options if token != STOP]
         weights = [
@@ -116,8 +116,10 @@ def has_counted_tag(spec, text):
 def test_a_prefix_may_end_anywhere(format):
     declared = [tool("f", a="string", ab={"type": "array", "items": {"type": "number"}}), tool("fg")]
     family, calls = replies.FAMILIES[format], [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})]
-    text = replies.reply(format, calls[: family.most_calls], family.preamble and "Hi", family.thought and "Hm")
-    for size in range(0, len(text), len(text) // 30):
+    text = replies.reply(
+        format, calls[: family.most_calls], family.preamble and "Hi", family.thought and "Hm"
+    )
+    for size in range(0, len(text), len(text) // 30 + 1):
         compiled = load(ReplySpec(format, declared, prefix=text[:size]).to_ebnf())
         assert accepts(compiled, text[size:]), size
         assert not accepts(compiled, text[size:] + replies.calls(format, ("f", {})))

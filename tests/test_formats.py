@@ -1,4 +1,4 @@
-"""Users' grammar files, and finding the format from a tokenizer."""
+"""Users' grammar files."""
 
 import pytest
 import xgrammar
@@ -8,7 +8,7 @@ from constrained import GrammarError, ReplySpec
 from constrained.grammar.format import builtin_formats, load_format
 
 from . import replies, vocabularies
-from .support import FORMATS, admits, bytewise, plain, stream, tool
+from .support import admits, bytewise, plain, stream, tool
 
 TOOLS = [tool("f", ["a"], a="string", n="integer")]
 CALL = {"name": "f", "arguments": {"a": "1", "n": 1}}
@@ -45,6 +45,24 @@ STORED = {
         call  ::= @call("<|c|>to=" @name " json"? "<|m|>" @arguments)
         """,
         '<|c|>final<|m|>Hi<|end|><|c|>to=f json<|m|>{"a": "1", "n": 1}',
+    ),
+    "nested values, and an id": (
+        r"""
+        %alias "mine"
+        reply  ::= @content ("<do>" call)*
+        call   ::= @call(@id("#" @match("[0-9]+")) " " @name(xml) object)
+        object ::= "(" @each(@key(xml) ":" value, ";") ")"
+        value  ::= "'" @value(raw, quoted) "'" | @value(literal, number, boolean, null) | object
+                 | "[" @items(value, ";") "]"
+        """,
+        "Hi<do>#12 f(a:'1';n:1)",
+    ),
+    "calls without an opener": (
+        r"""
+        reply ::= ws @bare("!" call) | @content ("<do>" call)?
+        call  ::= @call(@name "(" @each(@key "=" @value(literal), "," ws) ")")
+        """,
+        "Hi<do>f(a='1', n=1)",
     ),
     "pairs with a separator": (
         r"""
@@ -109,6 +127,17 @@ _CALL = '@call("<c>" @name ":" @arguments "</c>")'
             'reply ::= @call("<c>" @name ":" @each("<" @key ">" @value(raw) ";"))',
             "must cover strings and the rest",
         ),
+        ('reply ::= @call("<c>" @name ":" @match("(") @arguments)', "1:33: @match can't take this regular"),
+        ('reply ::= @call("<c>" @name ":" @match("a*") @arguments)', "and not the empty one"),
+        ('reply ::= @call("<c>" @name ":" @id("a") @arguments)', "@id takes a @match"),
+        ('reply ::= @call("<c>" @name ":" (@id(@match("a")) ";")* @arguments)', "one @id at most"),
+        ('reply ::= @bare(@call(@name "(" @arguments))', "a quoted text must stand before @name"),
+        ('reply ::= @bare("a"+ @call("<c>" @name "(" @arguments))', "none repeated"),
+        ('reply ::= @call("<c>" @name ":" @items(@value(literal) ";"))', "@call needs one @name"),
+        (
+            'reply ::= @call("<c>" @name ":" @each(@key "=" @value(raw, json, number) ";") ".")',
+            "nothing writes the type boolean",
+        ),
         (
             "reply ::= a a\n"
             + "".join(f"{x} ::= {y} {y} {y}\n" for x, y in zip("abcdefghi", "bcdefghij", strict=True))
@@ -143,50 +172,3 @@ def test_an_edited_file_is_read_again(tmp_path):
     for opener in "<c>", "<cc>":
         path.write_text(f"reply ::= {_CALL.replace('<c>', opener)}")
         assert constrained.parse(opener + 'f:{"a": ""}</c>', TOOLS, str(path))["tool_calls"]
-
-
-def template(format, written_as=None):
-    """A small chat template in the family's layout."""
-    start, end = {
-        "glm47": ("<|assistant|>", "<|observation|>"),
-        "glm45": ("<|assistant|>", "<|observation|>"),
-        "granite4": ("<|start_of_role|>", "<|end_of_text|>"),
-        "ernie45_vl": ("<|begin_of_sentence|><think></think>", "</s>"),
-        "hunyuan_v3": ("<｜hy_Assistant｜>", "<｜hy_eos｜>"),
-    }.get(format, ("<|im_start|>", "<|im_end|>"))
-    call = written_as or replies.calls(format, ("probe_tool", {"probe_key": "probe value"}))
-    content = "<response>{{ m.content }}</response>" if format == "ernie45" else "{{ m.content }}"
-    body = "{% if m.tool_calls %}{% raw %}" + call + "{% endraw %}{% else %}" + content + "{% endif %}"
-    return "{% for m in messages %}" + start + body + end + "{% endfor %}"
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_auto_finds_each_format(format):
-    assert constrained.Compiler(vocabularies.byte_level(template(format)), "auto").format == format
-
-
-def test_auto_does_not_guess():
-    """The markers are Qwen's, but the call is written in a way that no format reads."""
-    tokenizer = vocabularies.byte_level(
-        template("qwen3", "<tool_call>probe_tool(probe_key='probe value')</tool_call>")
-    )
-    with pytest.raises(GrammarError, match=r"fit none of the formats .* name a format"):
-        constrained.Compiler(tokenizer, "auto")
-
-
-def test_auto_on_a_real_tokenizer(granite):
-    assert granite.format == "granite4"
-
-
-@pytest.mark.parametrize(
-    ("format", "ending"),
-    [
-        ("qwen3", ""),
-        ("qwen3", "<think>\n"),
-        ("qwen3", "<think>\n\n</think>\n\n"),
-        ("glm47", "</think>"),
-        ("granite4", ""),
-    ],
-)
-def test_the_prefix_is_read_off_the_prompt(format, ending):
-    assert load_format(format).prefix_of(f"user: is <think> a tag?<|end|>assistant\n{ending}") == ending

@@ -13,10 +13,10 @@ from . import makers, replies
 from .support import admits, allowed, plain, same, stream, tool, tried
 
 FORMATS = {
-    "tekken": ["qwen3", "glm47"],
-    "sentencepiece": ["qwen3", "glm47"],
-    "llama3": ["qwen3", "glm47"],
-    "llama4": ["qwen3", "glm47"],
+    "tekken": ["mistral_args", "glm47"],
+    "sentencepiece": ["mistral", "gemma4"],
+    "llama3": ["llama_json", "minimax_m3"],
+    "llama4": ["pythonic", "qwen3"],
 }
 PAIRS = [(name, format) for name, formats in FORMATS.items() for format in formats]
 
@@ -31,12 +31,12 @@ ARGUMENTS = {"city": "São Paulo 🦜 城市", "notes": ["dry\nwindy"], "days": 
 PROSE = "It is 21 °C in 東京 🦜, so\n\n    wear <b>less</b>."
 # What a call has just written at each place, as a pattern over its bytes.
 PLACES = {
-    "inside a marker": rb"^...",
+    "inside a marker": rb"^..",
     "a name": rb"get_wea",
     "a key": rb"weather.*?ci",
     "a string": rb"Paulo",
     "half a character": "🦜".encode()[:2],
-    "an escape": rb"dry\\",
+    "an escape": rb"dry.",
     "a number": rb"days.*?3",
     "an enum": rb"unit.*?ce",
     "the end": rb".*",
@@ -66,6 +66,12 @@ def compiler_of(load):
 def differences(compiler, texts):
     assert compiler.vocab_size == len(texts)
     return [(token, text) for token, text in enumerate(texts) if compiler.token_bytes(token) != text]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_format_is_detected(load, name):
+    """Mistral's by what they render, and Llama's, which come without a template, by their markers."""
+    assert constrained.Compiler(load(name)[0], "auto").format == FORMATS[name][0]
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -81,7 +81,7 @@ def test_a_budget_forces_the_closer_between_characters(granite_tokenizer):
     assert forced(host, matcher) is None
 
 
-@pytest.mark.parametrize("format", filter(replies.opener, FORMATS))
+@pytest.mark.parametrize("format", [*filter(replies.opener, FORMATS)])
 def test_under_a_budget_masks_and_tokens_agree_and_reasoning_ends(format):
     tokenizer = vocabularies.byte_level()
     host = Host(tokenizer, format, len(tokenizer))

@@ -67,7 +67,9 @@ def _pieces():
     random, pieces = Random(0), {piece.encode() for piece in _AWKWARD}
     for format in FORMATS * 3:
         _, make_call = schemas.tools(random)
-        text = replies.reply(format, [make_call(), make_call()], *("Hi <b>", "So 1 < 2")[: 2 * bool(replies.opener(format))]).encode()
+        text = replies.reply(
+            format, [make_call(), make_call()], *("Hi <b>", "So 1 < 2")[: 2 * bool(replies.opener(format))]
+        ).encode()
         for start in random.choices(range(len(text) - 1), k=18):
             pieces.add(text[start : start + random.choice([2, 2, 3, 4, 6, 9, 14, 25])])
     return sorted(pieces)

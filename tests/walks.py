@@ -25,12 +25,19 @@ def request(random, format):
     prefix = family.thought.format("") if state == "closed" else replies.opener(format) * (state == "open")
 
     def write():
-        count = random.randint(choice in ("required", "named"), min(3, family.most_calls) if parallel and choice != "named" else 1)
+        count = random.randint(
+            choice in ("required", "named"),
+            min(3, family.most_calls) if parallel and choice != "named" else 1,
+        )
         calls = []
         while choice != "none" and len(calls) < count:
             calls += [call for call in [make_call()] if choice != "named" or call[0] == named]
         prose = f"So {schemas.text(random)}."
-        content = random.choice([None, prose]) if choice == "none" or (choice == "auto" and family.preamble) else None
+        content = (
+            random.choice([None, prose])
+            if choice == "none" or (choice == "auto" and family.preamble)
+            else None
+        )
         reasons = state == "open" or (state == "unopened" and family.thought and random.random() < 0.5)
         reasoning = f"Hm, {replies.calls(format, make_call())} or {prose}" if reasons else None
         text = replies.reply(format, calls, content, reasoning).removeprefix(prefix)

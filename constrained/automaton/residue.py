@@ -78,7 +78,8 @@ def _names(position: Any) -> Iterator[str]:
     elif isinstance(position, Partial):
         yield "the rest of a character or an escape"
     elif isinstance(position, Unlisted):
-        yield "a key that the schema doesn't declare"
+        is_content = [name for name in _names(position.inner) if name.startswith("content")]
+        yield from is_content or ["a key that the schema doesn't declare"]
     elif isinstance(position, Counted):
         if position.most != 0:
             bound = f"at least {position.least}" if position.least else f"at most {position.most}"

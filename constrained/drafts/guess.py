@@ -9,12 +9,14 @@ from ..automaton.positions import Along, Counted, Unlisted, Word, start
 from ..automaton.spelling import BACKSLASH, Partial, Spelled
 from ..automaton.states import STOP, Entry
 from ..automaton.walk import Thread, ahead, walk
-from ..grammar.ir import Mark, Words
+from ..grammar.ir import Mark
 from ..grammar.numbers import Numbers
 from ..grammar.text import Blank, FreeText, RawString
 from ..limits import LIMITS
+from ..schema.pattern import Pattern
 from .clues import SHORT, Clues
 from .prompt import spell
+from .routes import literals, route
 
 _RANKS = {FreeText: 1, Blank: 2, RawString: 3}  # of the readings that go on beside others; lower is likelier
 
@@ -74,8 +76,11 @@ def _closer(language: Any) -> bytes:
     return language.text.closer.encode() if isinstance(language, RawString) else b""
 
 
-def likeliest(threads: Sequence[Thread], begun: bytes) -> list[Entry]:
+def likeliest(threads: Sequence[Thread], begun: bytes, reply: bytearray) -> list[Entry]:
     """A marker that is under way beats the text around it. But in a long text its first character says little."""
+    real: list[Entry] = [(position, rest, b"") for position, rest, _ in threads if not rest.shadow]
+    if len(real) > 1 and not begun.strip() and (chosen := route(real, reply, bool(begun))):
+        return [chosen]
     closers = (_closer(_language(position)) for position, _, _ in threads)
     is_long = len(begun) > SHORT and not any(closer and closer in begun for closer in closers)
 
@@ -85,9 +90,8 @@ def likeliest(threads: Sequence[Thread], begun: bytes) -> list[Entry]:
             return 4
         return _RANKS.get(type(_language(position)), 0)
 
-    ranked = [(rank(position), position, rest) for position, rest, _ in threads if not rest.shadow]
-    best = min(entry[0] for entry in ranked)
-    return [(position, rest, b"") for value, position, rest in ranked if value == best]
+    ranks = [rank(entry[0]) for entry in real]
+    return [entry for entry, value in zip(real, ranks, strict=True) if value == min(ranks)]
 
 
 def _write(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
@@ -104,8 +108,8 @@ def _write(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
             inner, begun = None, b""
         return 0
     if type(position) is Spelled and isinstance(position.language, Blank):
-        if position.state == LIMITS.whitespace:
-            clues.reply += spell(clues.space(position.language.usual.encode()), position.escapes)
+        usual, written = position.language.usual.encode(), LIMITS.whitespace - position.state
+        clues.reply += spell(usual[written:] if written else clues.space(usual), position.escapes)
         return 0
     return _write_text(position, begun, clues, goal)
 
@@ -119,6 +123,10 @@ def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | N
         return None
     if isinstance(language, Numbers):
         text, ends = clues.number(begun.lstrip()), True
+    elif (
+        isinstance(language, Pattern) and not _spelled(position).escapes
+    ):  # a @match, which mostly counts calls
+        text, ends = b"0" * (position.label is None), True
     elif isinstance(language, FreeText):
         text, ends = clues.passage(begun, None), not begun.strip()
     else:
@@ -166,19 +174,13 @@ def _choose(entries: Sequence[Entry], clues: Clues, begun: bytes) -> Entry:
     real = [entry for entry in entries if not entry[1].shadow]
     if len(real) == 1:
         return real[0]
-    # A call is expected if none has come, or if the model has put a blank line after one.
-    is_call_due = bool(begun) or not any(
-        _first_literal(position) in clues.reply for position, _, marks in real if Mark.CALL in marks
-    )
+    if chosen := route(real, clues.reply, bool(begun) and not begun.strip()):
+        return chosen
 
     def odds(entry: Entry) -> int:
         position, rest, marks = entry
         if position is STOP:
             return -1
-        if Mark.CONTENT in marks:  # It is guessed to be empty, and a call can follow it.
-            return 2
-        if Mark.CALL in marks:
-            return 2 if is_call_due else -2
         if Mark.RAW in marks:  # and not the empty value
             return 1
         for after, _, later in rest.entries() if rest.branches is None else ():
@@ -186,14 +188,11 @@ def _choose(entries: Sequence[Entry], clues: Clues, begun: bytes) -> Entry:
                 return -1
             if type(after) is Word and after.words.keys_of:
                 return 2 if _word(after, clues)[1] else -2
-        first = _first_literal(position)
-        if first == b",":
+        texts = literals(position)
+        if texts[:1] == [b","]:
             return 2 if clues.has_more_items() else -2
-        return 2 if first == b"\n" else 0  # A value's frame is optional, and usual.
+        if b"'" in texts:  # Python has two kinds of quotes, and a model keeps to one.
+            return int(b"='" in clues.reply)
+        return 2 if texts[:1] == [b"\n"] else 0  # A value's frame is optional, and usual.
 
     return max(real, key=odds)
-
-
-def _first_literal(position: Any) -> bytes:
-    parts = position.parts if type(position) is Along else [getattr(position, "words", None)]
-    return next((part.texts[0] for part in parts if isinstance(part, Words)), b"")

@@ -11,22 +11,27 @@ import transformers
 from ..errors import ConstrainedError
 
 
-def load_model(name: str) -> tuple[Any, Any]:
-    """The model, on the GPU if there is one, and its tokenizer."""
+def _load(kind: Any, name: str, **options: Any) -> Any:
     transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
-    device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False
-        )
+        return kind.from_pretrained(name, trust_remote_code=False, **options)
     except Exception as error:  # The hub, the files and the weights each fail with classes of their own.
         raise ConstrainedError(
             f"can't load the model {name!r}: {str(error).strip().partition(chr(10))[0]}"
         ) from None
-    return model.to(device), tokenizer
+
+
+def load_tokenizer(name: str) -> Any:
+    return _load(transformers.AutoTokenizer, name)
+
+
+def load_model(name: str) -> tuple[Any, Any]:
+    """The model, on the GPU if there is one, and its tokenizer."""
+    device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
+    tokenizer = load_tokenizer(name)
+    return _load(transformers.AutoModelForCausalLM, name, dtype=dtype).to(device), tokenizer
 
 
 def load_draft_model(name: str, tokenizer: Any) -> Any:

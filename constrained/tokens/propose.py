@@ -36,7 +36,7 @@ def propose(
     begun = begun_text(_past(texts, tokens, history)) if is_in_text(threads) else b""
     start, size = len(reply), _TOKEN_BYTES * (min(count, LIMITS.draft_tokens) + 2)
     is_between = step.position is None and step.several is None  # two lexemes
-    ways = step.state.entries() if is_between else likeliest(threads, begun)
+    ways = step.state.entries() if is_between else likeliest(threads, begun, reply)
     guess(ways, begun, Clues(prompt, reply), size)
     if len(reply) == start:
         return []
