@@ -46,8 +46,8 @@ def _decode(
 class Ours:
     name = "constrained"
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._compiler = constrained.Compiler(tokenizer, "granite4")
+    def __init__(self, tokenizer: Any, format: str = "granite4") -> None:
+        self._compiler = constrained.Compiler(tokenizer, format)
         self._bitmask = self._compiler.allocate_bitmask()
 
     def prepare(self, tools: Tools) -> Any:
@@ -64,7 +64,10 @@ class Ours:
 class XGrammar:
     """Its own structural tag for this layout, and its own cache of compiled grammars."""
 
-    def __init__(self, tokenizer: Any, dynamic: bool, token_markers: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, dynamic: bool, token_markers: bool = False, model: str = "qwen_3"
+    ) -> None:
+        self._model = model
         self.name = "xgrammar" + ", dynamic" * dynamic + ", token markers" * token_markers
         info = xgrammar.TokenizerInfo.from_huggingface(tokenizer)
         self._compiler = xgrammar.GrammarCompiler(info, max_threads=1, enable_dynamic_compilation=dynamic)
@@ -74,7 +77,7 @@ class XGrammar:
 
     def prepare(self, tools: Tools) -> Any:
         tag = xgrammar.get_model_structural_tag(
-            "qwen_3",
+            self._model,
             [*tools],
             reasoning=False,
             exclude_special_tokens=False,

@@ -21,8 +21,10 @@ from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 _BLOCK = 16  # New tool sets are run this many at a time, and then repeated.
 
 
-def measure(engines: list[Engine], jobs: list[Job], title: str) -> list[dict[str, list[float]]]:
-    """Milliseconds for each engine and job, new and then repeated. A job that any engine refuses is left out."""
+def measure(
+    engines: list[Engine], jobs: list[Job], title: str
+) -> tuple[list[dict[str, list[float]]], list[Job]]:
+    """Milliseconds for each engine and job, new and then repeated; and the jobs, less any that an engine refuses."""
     times: dict[tuple[int, int, str], float] = {}
     refused = defaultdict(set)
     blocks = [range(start, min(start + _BLOCK, len(jobs))) for start in range(0, len(jobs), _BLOCK)]
@@ -41,7 +43,8 @@ def measure(engines: list[Engine], jobs: list[Job], title: str) -> list[dict[str
     print(f"\n{title}: {len(kept)} requests, with {tools:.1f} tools and {tokens:.0f} tokens on average")
     for name, indexes in refused.items():
         print(f"  left out: {len(indexes)} whose reference reply {name} refuses")
-    return [{e.name: [times[use, index, e.name] for index in kept] for e in engines} for use in (0, 1)]
+    uses = [{e.name: [times[use, index, e.name] for index in kept] for e in engines} for use in (0, 1)]
+    return uses, [jobs[index] for index in kept]
 
 
 def report(times: dict[str, list[float]], title: str, target: float) -> None:
@@ -63,7 +66,7 @@ def main() -> None:
     for title, jobs, targets in ("a few tools", small, (2, 4)), ("agent", agent, (3, 8)):
         engines = all_engines(tokenizer)
         gc.collect()  # what start-up left. The collector stays on, and is timed with whoever sets it off.
-        results = measure(engines, jobs, title)
+        results, _ = measure(engines, jobs, title)
         for times, use, target in zip(results, ("new", "repeat"), targets, strict=True):
             report(times, use, target)
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+from tests import replies
+
 MODEL = "ibm-granite/granite-4.0-350m"
 Tools = list[dict[str, Any]]
 
@@ -50,28 +52,32 @@ def _ordered(value: Any, schema: dict[str, Any]) -> Any:
     return value
 
 
-def reply_text(calls: list[dict[str, Any]], tools: Tools) -> str:
+def reply_text(calls: list[dict[str, Any]], tools: Tools, format: str = "granite4", prose: str = "") -> str:
+    """As the format's chat template writes it. One of them takes a single call."""
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
-    bodies = ({"name": c["name"], "arguments": _ordered(c["arguments"], schemas[c["name"]])} for c in calls)
-    return "\n".join(f"<tool_call>\n{json.dumps(body, ensure_ascii=False)}\n</tool_call>" for body in bodies)
+    pairs = [(call["name"], _ordered(call["arguments"], schemas[call["name"]])) for call in calls]
+    family = replies.FAMILIES[format]
+    return str(replies.reply(format, pairs[: family.most_calls], prose))
 
 
 def _tokens(tokenizer: Any, text: str) -> list[int]:
     return [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]
 
 
-def small_jobs(requests: list[dict[str, Any]], tokenizer: Any) -> Iterator[Job]:
+def small_jobs(requests: list[dict[str, Any]], tokenizer: Any, format: str = "granite4") -> Iterator[Job]:
     """BFCL's requests with their reference calls. No tool's name comes twice, so a new set is new throughout."""
     seen: set[str] = set()
     for request in requests:
         names = {tool["function"]["name"] for tool in request["tools"]}
         if seen.isdisjoint(names):
             seen |= names
-            tokens = _tokens(tokenizer, reply_text(request["calls"], request["tools"]))
+            tokens = _tokens(tokenizer, reply_text(request["calls"], request["tools"], format))
             yield Job(request["tools"], (tokens, tokens))
 
 
-def agent_jobs(requests: list[dict[str, Any]], tokenizer: Any, seed: int, size: int = 64) -> Iterator[Job]:
+def agent_jobs(
+    requests: list[dict[str, Any]], tokenizer: Any, seed: int, format: str = "granite4", size: int = 64
+) -> Iterator[Job]:
     """Sets of tools that share none. A reply is prose and then a call that writes code, and never comes twice."""
     generator = random.Random(seed)
     # Each engine's tools must be new to it, and ours are cached per process, so these are not the small jobs'.
@@ -87,8 +93,8 @@ def agent_jobs(requests: list[dict[str, Any]], tokenizer: Any, seed: int, size: 
     def reply(tools: Tools) -> list[int]:
         source = generator.choice(sources)
         arguments = {"path": source.name, "text": excerpt(source.read_text(encoding="utf-8"), 380)}
-        call = reply_text([{"name": tools[-1]["function"]["name"], "arguments": arguments}], tools)
-        return _tokens(tokenizer, f"{excerpt(prose, 500)}\n{call}")
+        call = {"name": tools[-1]["function"]["name"], "arguments": arguments}
+        return _tokens(tokenizer, reply_text([call], tools, format, excerpt(prose, 500)))
 
     for start in range(0, len(pool) - size + 2, size - 1):
         properties = {"path": {"type": "string"}, "text": {"type": "string"}}

@@ -89,7 +89,7 @@ class Family(NamedTuple):
     section: str = "{}"
     thought: str | None = "<think>\n{}\n</think>\n\n"
     answer: str = "{}"
-    preamble: str | None = "{}\n"  # content before calls
+    preamble: str = "{}\n"  # content before calls
     most_calls: int = 99
     end: str = ""
 
@@ -186,7 +186,7 @@ FAMILIES = {
         thought=None,
         preamble="{}<|python_tag|>",
     ),
-    "pythonic": Family(_python, ", ", "[{}]", None, preamble=None),
+    "pythonic": Family(_python, ", ", "[{}]", None, preamble="{}<|python_start|>"),
     "lfm2": Family(_python, ", ", "<|tool_call_start|>[{}]<|tool_call_end|>", **_TIGHT),
     "gemma4": Family(
         lambda name, arguments, index: f"<|tool_call>call:{name}{_gemma(arguments)}<tool_call|>",
@@ -226,4 +226,5 @@ def reply(format, pairs=(), content=None, reasoning=None):
     text = "" if reasoning is None else family.thought.format(reasoning)
     if content or family.end or (format == "harmony" and not pairs):
         text += (family.preamble if pairs else family.answer).format(content or "")
-    return text + calls(format, *pairs) + family.end
+    end = "<|python_end|>" if format == "pythonic" and content and pairs else family.end
+    return text + calls(format, *pairs) + end

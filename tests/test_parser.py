@@ -74,7 +74,7 @@ def test_tool_choice(format):
     )
     prose = replies.reply(format, content="Hi")
     family, empty = replies.FAMILIES[format], replies.reply(format)
-    spoken = replies.reply(format, [("g", {})], "Hi") if family.preamble else prose
+    spoken = replies.reply(format, [("g", {})], "Hi")
     accepted = {
         ("auto", True): [one, two, other, prose, spoken, empty],
         ("auto", False): [one, other, prose, spoken, empty],

@@ -236,12 +236,11 @@ def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, fo
         )
         name, arguments = make_call()
         written = json.dumps(arguments, indent=seed % 2 or None) if format == "granite4" else arguments
-        calls = [(name, written)] if replies.FAMILIES[format].preamble else []
-        text = replies.reply(format, calls, answer := json.dumps(make()))
+        text = replies.reply(format, [(name, written)], answer := json.dumps(make()))
         expected = {
             "reasoning": None,
             "content": answer,
-            "tool_calls": [{"name": name, "arguments": arguments}] * len(calls),
+            "tool_calls": [{"name": name, "arguments": arguments}],
         }
         assert admits(grammar, walks.tokenize(random, any_compiler, text.encode()))
         assert same(plain(stream(grammar.parser(), bytewise(text))), expected)

@@ -33,11 +33,7 @@ def request(random, format):
         while choice != "none" and len(calls) < count:
             calls += [call for call in [make_call()] if choice != "named" or call[0] == named]
         prose = f"So {schemas.text(random)}."
-        content = (
-            random.choice([None, prose])
-            if choice == "none" or (choice == "auto" and family.preamble)
-            else None
-        )
+        content = random.choice([None, prose]) if choice in ("auto", "none") else None
         reasons = state == "open" or (state == "unopened" and family.thought and random.random() < 0.5)
         reasoning = f"Hm, {replies.calls(format, make_call())} or {prose}" if reasons else None
         text = replies.reply(format, calls, content, reasoning).removeprefix(prefix)
