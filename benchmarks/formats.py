@@ -80,7 +80,10 @@ class _Usual(Ours):
 
 
 def _jobs(tokenizer: Any, format: str, options: Any) -> tuple[list[Job], list[Job]]:
-    requests, skipped = read_bfcl(options.bfcl, options.seed), len(tokenizer.encode(_PROMPTED.get(format, "")))
+    requests, skipped = (
+        read_bfcl(options.bfcl, options.seed),
+        len(tokenizer.encode(_PROMPTED.get(format, ""))),
+    )
     small = list(islice(small_jobs(requests, tokenizer, format), options.requests + 1))
     agent = list(islice(agent_jobs(requests, tokenizer, options.seed, format), options.requests // 20))
     for job in small + agent:
@@ -95,7 +98,11 @@ def _run(format: str, options: Any) -> list[str]:
     tokenizer.add_tokens(sorted({token for text in texts for token in _TOKENS.findall(text)}))
     small, agent = _jobs(tokenizer, format, options)
     usual = _Usual(tokenizer, small + agent, [*chain(*_jobs(tokenizer, "qwen3", options))])
-    engines = [Ours(tokenizer, format), usual, *([] if options.alone else _peers(tokenizer, format, small[0]))]
+    engines = [
+        Ours(tokenizer, format),
+        usual,
+        *([] if options.alone else _peers(tokenizer, format, small[0])),
+    ]
     gc.collect()
     cells = []
     for jobs in small[1:], agent:

@@ -169,3 +169,31 @@ def test_generate_streams_a_real_call(run, options, most_passes):
         [{"name": "get_weather", "arguments": {"city": "Oslo"}}],
     )
     assert len(deltas) > 3
+
+
+def test_a_trace_is_coloured_and_gets_as_far_as_an_error(run, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    reply = replies.reply("kimi_k2", [("get_weather", {"town": "Oslo"})], "Hi\x1b[2J", "Hm")
+    status, out, err = run("parse tools.json --format kimi_k2 --trace", stdin=reply.encode())
+    painted = dict(re.findall(r"\x1b\[(\d+)m([^\x1b]*)\x1b\[0m", out.splitlines()[0]))
+    assert (
+        painted.items()
+        >= {"35": "Hm", "0": r"Hi\x1b[2J", "33": "get_weather", "34": ":0", "32": '{"'}.items()
+    )
+    assert status == 1 and "expected 'city'" in err
+
+
+def test_check_format_points_at_the_first_byte_that_differs(run, tmp_path):
+    (tmp_path / "mine.ebnf").write_text(
+        """reply ::= @content @call('<tool_call>\\n{"name": "' @name '", "args": ' @arguments '}\\n</tool_call>')*"""
+    )
+    status, out, err = run(f"check-format mine.ebnf --model {GRANITE}")
+    start = '<tool_call>\n{"name": "probe_tool", "arg'
+    assert status == 1 and out.startswith(f"a call: differs at byte {len(start)} of ")
+    assert "an answer: read back exactly" in out and "differ in: a call" in err
+    (tmp_path / "plain.jinja").write_text("{{ raise_exception('no tools here') }}")
+    assert (
+        "writes no call to test with: no tools here"
+        in run(f"check-format qwen3 --model {GRANITE} --template plain.jinja")[2]
+    )

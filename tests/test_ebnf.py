@@ -116,9 +116,7 @@ def has_counted_tag(spec, text):
 def test_a_prefix_may_end_anywhere(format):
     declared = [tool("f", a="string", ab={"type": "array", "items": {"type": "number"}}), tool("fg")]
     family, calls = replies.FAMILIES[format], [("f", {"a": "x é", "ab": [-1.5]}), ("fg", {})]
-    text = replies.reply(
-        format, calls[: family.most_calls], "Hi", family.thought and "Hm"
-    )
+    text = replies.reply(format, calls[: family.most_calls], "Hi", family.thought and "Hm")
     for size in range(0, len(text), len(text) // 30 + 1):
         compiled = load(ReplySpec(format, declared, prefix=text[:size]).to_ebnf())
         assert accepts(compiled, text[size:]), size

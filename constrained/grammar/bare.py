@@ -38,7 +38,11 @@ class Lead:
         endings = [choice([sequence(literal(self._closer), rest), ending(label)]) for label in (0, 1)]
 
         def fill(request: Request) -> Term:
-            names = map(JSON.write, request.names) if self._is_escaped else request.names
-            return Switch(Undeclared(unnamed, words(names, None, follow)), endings.__getitem__)
+            joined = ".".join(request.names)
+            is_plain = joined.replace(".", "").replace("-", "").isidentifier()
+            names = map(JSON.write, request.names) if self._is_escaped and not is_plain else request.names
+            declared = words(names, None, follow)
+            declared.is_covered = is_plain and not any(ban.text[0] in joined for ban in word.bans)
+            return Switch(Undeclared(unnamed, declared), endings.__getitem__)
 
         return sequence(self._term, Hole(fill))

@@ -22,7 +22,8 @@ def check(reply: Expression) -> None:
     if not any(part.kind == "@call" for part in reply.walk()):
         raise reply.error("the reply has no @call")
     links = Links(reply, deep=True)
-    bare_keys = {parts_of(part.children[0])[0] for part in reply.walk() if part.kind == "@each"}
+    pairs = (parts_of(part.children[0]) for part in reply.walk() if part.kind == "@each")
+    bare_keys = {next(part for part in pair if part.kind != "ws") for pair in pairs}
     for atom, follow in list(links.follow.items()):
         kinds = {after.kind for after in follow}
         if atom.kind == "ws" and any(
@@ -81,8 +82,8 @@ def _check_repeater(tree: Expression) -> None:
     before: list[Expression] = []
     if tree.kind == "@each":
         before, body = split(body, "@key")
-        if before and before[0].kind != "text":
-            raise tree.error("@each must begin with a quoted marker, or with @key")
+        if before and before[0].kind != "text" and [part.kind for part in before] != ["ws"]:
+            raise tree.error("@each must begin with a quoted marker, or with @key after any ws")
         if any(part.kind == "@key" for part in body.children):  # A closing tag repeats the key.
             value, tail = split(body, "@key")
             body, separator = Expression("chain", body.place, value), [*separator, tail]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..schema.request import Request
 from .bare import Lead
 from .calls import Call
-from .ir import EMPTY, Chars, Hole, Mark, Rule, Switch, Term, Unclosed, choice, sequence, span
+from .ir import EMPTY, Chars, Hole, Mark, Rule, Switch, Term, Unclosed, choice, sequence, span, stretch
 from .links import END, START, Links
 from .syntax import Expression
 from .template import terminal
@@ -143,7 +143,10 @@ class Envelope:
         if atom.kind == "@unclosed":
             return Unclosed(rest)
         if atom.kind in ("text", "ws"):
-            return sequence(terminal(atom), rest)
+            run = [place]  # What must follow is read as one lexeme with it.
+            while len(later := self._next[run[-1]]) == 1 and later[0].atom.kind in ("text", "ws"):
+                run += later
+            return sequence(stretch(*(terminal(step.atom) for step in run)), self._after(run[-1], False))
         if atom.kind in ("@bare", "end"):
             return rest
         if atom.kind == "@content" and (self._policy.answer or not self._may_speak(place)):

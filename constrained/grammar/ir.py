@@ -85,7 +85,9 @@ class Words(Struct, eq=False, gc=False):
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
     keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
-    is_covered: bool = False  # whether each start of one is the start of an undeclared key too
+    is_covered: bool = (
+        False  # whether each start of one is the start of an undeclared key, or of content, too
+    )
     _is_plain: bool | None = None
 
     def ends_in_alphanumerics(self) -> bool:

@@ -137,13 +137,13 @@ class _Pairs:
             after, self._after_echo = Expression("chain", "", value), fixed(tail.children)
         self._after_key = template([after])
         self.closer = links.follow[key][0].text
+        opening = _opening(before)
         # Only a marker tells a key from what else can stand there. Without one, its first character must.
-        signs = _SIGNS.intersection("".join(layout.texts)) if layout.nests or not before else ()
-        self._not_first = "".join(sorted(signs)) + WHITESPACE * (not before)
-        bans = {self.closer, *markers, *(() if before else layout.texts), *'&"' * self._is_xml}
+        signs = _SIGNS.intersection("".join(layout.texts)) if layout.nests or not opening else ()
+        self._not_first = "".join(sorted(signs)) + WHITESPACE * (not opening)
+        bans = {self.closer, *markers, *(() if opening else layout.texts), *'&"' * self._is_xml}
         self._key_text = text = free_text(frozenset(map(Ban, bans)), "a key")
         self._any_key = Chars(text, text.start(self._not_first), None, self.closer.encode()[:1])
-        opening = _opening(before)
         tags = (_opening(parts_of(part.children[0])) for part in layout.items)
         rests = [tag.removeprefix(opening) for tag in tags if tag.startswith(opening)]
         self._item_keys = [rest.partition(self.closer)[0] for rest in rests if self.closer in rest]

@@ -104,10 +104,15 @@ class StepTable:
         self._size += len(mask.code)
         return mask
 
-    def _is_as_any_key(self, first: Any, key: Unlisted) -> bool:
-        """Inside a key of an open object, the declared ones mostly make no difference to the next token."""
-        is_far = self.masker.splitter.is_far_from_end(key.declared)
-        return is_far and type(first) is Word and first.words.is_covered and first.words is key.declared.words  # type: ignore[attr-defined]
+    def _is_as_any_key(self, first: Any, key: Any) -> bool:
+        """Inside a key of an open object, the declared ones mostly make no difference to the next token.
+
+        Nor do the tools' names, inside a call that has no opener and may yet be content.
+        """
+        if type(first) is not Word or not self.masker.splitter.is_far_from_end(key.declared):
+            return False
+        words = key.declared.words
+        return bool(words.is_covered and (first.words is words or first.words.texts == words.texts))
 
     def advance(self, step: Step, token: int) -> Step | None:
         """The step after `token`, or None if the token isn't allowed."""
