@@ -1,47 +1,36 @@
-"""The engines for a bare JSON Schema. `start` compiles one, and gives what `run` needs."""
+"""The engines for a bare JSON Schema."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+import operator
+from functools import lru_cache
 from typing import Any
 
+import glrmask
 import llguidance
 import llguidance.hf
 import xgrammar
 
 import constrained
 
-Matcher = tuple[
-    Callable[[Any, int], object], tuple[Any, int], Callable[[int], bool]
-]  # fill, its target, accept
+from .engines import Driver, Engine
 
 
-class Bare:
-    name: str
+class Bare(Engine):
     bitmask: Any
 
-    def prepare(self, schema: Any) -> Any:
-        """Not timed."""
-        return json.dumps(schema)
-
-    def start(self, prepared: Any) -> Matcher:
-        raise NotImplementedError
+    def prepare(self, source: Any) -> Any:
+        return json.dumps(source)
 
     def admits(self, prepared: Any, tokens: list[int]) -> bool:
         """By the masks."""
-        fill, target, accept = self.start(prepared)
+        fill, target, accept = self.open(prepared)
         for token in tokens:
             fill(*target)
             if not (self.bitmask.item(0, token >> 5) >> (token & 31) & 1 and accept(token)):
                 return False
         return True
-
-    def run(self, prepared: Any, tokens: list[int]) -> None:
-        fill, (where, which), accept = self.start(prepared)
-        for token in tokens:
-            fill(where, which)
-            accept(token)
 
 
 class Ours(Bare):
@@ -51,10 +40,10 @@ class Ours(Bare):
         self.compiler = constrained.Compiler(tokenizer)
         self.bitmask = self.compiler.allocate_bitmask()
 
-    def prepare(self, schema: Any) -> Any:
-        return json.loads(json.dumps(schema))
+    def prepare(self, source: Any) -> Any:
+        return json.loads(json.dumps(source))
 
-    def start(self, prepared: Any) -> Matcher:
+    def open(self, prepared: Any) -> Driver:
         matcher = self.compiler.compile_json_schema(prepared).matcher()
         return matcher.fill_bitmask, (self.bitmask, 0), matcher.accept_token
 
@@ -69,7 +58,7 @@ class XGrammar(Bare):
         self._tensor = xgrammar.allocate_token_bitmask(1, info.vocab_size)
         self.bitmask = self._tensor.numpy()
 
-    def start(self, prepared: Any) -> Matcher:
+    def open(self, prepared: Any) -> Driver:
         matcher = xgrammar.GrammarMatcher(self._compiler.compile_json_schema(prepared, strict_mode=False))
         return matcher.fill_next_token_bitmask, (self._tensor, 0), matcher.accept_token
 
@@ -84,10 +73,10 @@ class LLGuidance(Bare):
         self.bitmask = xgrammar.allocate_token_bitmask(1, self._tokenizer.vocab_size).numpy()  # aligned
         self._matchers: dict[str, llguidance.LLMatcher] = {}
 
-    def prepare(self, schema: Any) -> Any:
-        return llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema))
+    def prepare(self, source: Any) -> Any:
+        return llguidance.LLMatcher.grammar_from_json_schema(json.dumps(source))
 
-    def start(self, prepared: Any) -> Matcher:
+    def open(self, prepared: Any) -> Driver:
         matcher = self._matchers.get(prepared)
         if matcher is None:
             matcher = llguidance.LLMatcher(self._tokenizer, prepared, log_level=0)
@@ -99,5 +88,31 @@ class LLGuidance(Bare):
         return matcher.unsafe_compute_mask_ptr, target, matcher.consume_token
 
 
+class GLRMask(Bare):
+    """It has no cache of its own either. It compiles slowly for the fastest masks, or quickly for slower ones."""
+
+    def __init__(self, compiler: constrained.Compiler, stop: int, is_eager: bool) -> None:
+        self.name = "glrmask" + ", token trie" * (not is_eager)
+        texts = {token: compiler.token_bytes(token) for token in range(compiler.vocab_size) if token != stop}
+        self._vocabulary = glrmask.Vocab.from_id_to_bytes(texts)
+        self._stop = glrmask.TokenSet([stop])
+        self._strategy = glrmask.MaskStrategy.AUTO if is_eager else glrmask.MaskStrategy.TOKEN_TRIE
+        self.bitmask = compiler.allocate_bitmask()
+        self._compile = lru_cache(maxsize=32)(self._constraint)
+
+    def _constraint(self, schema: str) -> glrmask.Constraint:
+        grammar = glrmask.Grammar.from_expr(
+            glrmask.Expr.sequence(glrmask.Grammar.from_json_schema(schema), self._stop)
+        )
+        return grammar.compile(self._vocabulary, mask_strategy=self._strategy)
+
+    def open(self, prepared: Any) -> Driver:
+        state = self._compile(prepared).start()
+        # A call through `operator` passes the row without a Python frame between.
+        return operator.call, (state.fill_mask, self.bitmask[0]), state.commit_token
+
+
 def all_engines(tokenizer: Any) -> list[Bare]:
-    return [Ours(tokenizer), XGrammar(tokenizer, False), XGrammar(tokenizer, True), LLGuidance(tokenizer)]
+    ours = Ours(tokenizer)
+    others = [GLRMask(ours.compiler, tokenizer.eos_token_id, is_eager) for is_eager in (True, False)]
+    return [ours, XGrammar(tokenizer, False), XGrammar(tokenizer, True), LLGuidance(tokenizer), *others]

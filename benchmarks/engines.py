@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import llguidance
 import llguidance.hf
@@ -20,48 +20,48 @@ import constrained
 
 from .workloads import Tools
 
+Driver = tuple[
+    Callable[[Any, Any], object], tuple[Any, Any], Callable[[int], bool]
+]  # fill, its target, accept
 
-class Engine(Protocol):
+
+class Engine:
     name: str
 
-    def prepare(self, tools: Tools) -> Any: ...
+    def prepare(self, source: Any) -> Any:
+        raise NotImplementedError
 
-    def run(self, prepared: Any, tokens: list[int]) -> bool: ...
+    def open(self, prepared: Any) -> Driver:
+        raise NotImplementedError
 
-
-def _decode(
-    fill: Callable[[Any, int], object],
-    target: tuple[Any, int],
-    accept: Callable[[int], bool],
-    tokens: list[int],
-) -> bool:
-    where, which = target
-    for token in tokens:
-        fill(where, which)
-        if not accept(token):
-            return False
-    return True
+    def run(self, prepared: Any, tokens: list[int]) -> bool:
+        fill, (where, which), accept = self.open(prepared)
+        for token in tokens:
+            fill(where, which)
+            if not accept(token):
+                return False
+        return True
 
 
-class Ours:
+class Ours(Engine):
     name = "constrained"
 
     def __init__(self, tokenizer: Any, format: str = "granite4") -> None:
         self._compiler = constrained.Compiler(tokenizer, format)
         self._bitmask = self._compiler.allocate_bitmask()
 
-    def prepare(self, tools: Tools) -> Any:
-        return json.loads(json.dumps(tools))  # as a server would have them: new objects for each request
+    def prepare(self, source: Tools) -> Any:
+        return json.loads(json.dumps(source))  # as a server would have them: new objects for each request
 
     def start(self, prepared: Any) -> Any:
         return self._compiler.compile_tools(prepared).matcher()
 
-    def run(self, prepared: Any, tokens: list[int]) -> bool:
+    def open(self, prepared: Any) -> Driver:
         matcher = self.start(prepared)
-        return _decode(matcher.fill_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
+        return matcher.fill_bitmask, (self._bitmask, 0), matcher.accept_token
 
 
-class XGrammar:
+class XGrammar(Engine):
     """Its own structural tag for this layout, and its own cache of compiled grammars."""
 
     def __init__(
@@ -75,10 +75,10 @@ class XGrammar:
         self._token_markers = token_markers
         self.stop = tokenizer.eos_token_id
 
-    def prepare(self, tools: Tools) -> Any:
+    def prepare(self, source: Tools) -> Any:
         tag = xgrammar.get_model_structural_tag(
             self._model,
-            [*tools],
+            [*source],
             reasoning=False,
             exclude_special_tokens=False,
             token_markers=self._token_markers,
@@ -88,12 +88,12 @@ class XGrammar:
     def start(self, prepared: Any) -> Any:
         return xgrammar.GrammarMatcher(self._compiler.compile_structural_tag(prepared))
 
-    def run(self, prepared: Any, tokens: list[int]) -> bool:
+    def open(self, prepared: Any) -> Driver:
         matcher = self.start(prepared)
-        return _decode(matcher.fill_next_token_bitmask, (self._bitmask, 0), matcher.accept_token, tokens)
+        return matcher.fill_next_token_bitmask, (self._bitmask, 0), matcher.accept_token
 
 
-class LLGuidance:
+class LLGuidance(Engine):
     """It has no cache of its own, so it is given one: a repeat resets a finished request's matcher."""
 
     def __init__(self, tokenizer: Any, flexible: bool) -> None:
@@ -106,14 +106,14 @@ class LLGuidance:
         self._bitmask = xgrammar.allocate_token_bitmask(1, self._tokenizer.vocab_size).numpy()  # aligned
         self._matchers: dict[str, list[llguidance.LLMatcher]] = defaultdict(list)
 
-    def prepare(self, tools: Tools) -> Any:
+    def prepare(self, source: Tools) -> Any:
         opener, closer = self._markers
         rules = [
             f'start: TEXT (<[{opener}]> "\\n{{\\"name\\": \\"" call "}}\\n" <[{closer}]> TEXT)*',
             r"TEXT: /(.|\n)*/",
-            "call: " + " | ".join(f"call_{index}" for index in range(len(tools))),
+            "call: " + " | ".join(f"call_{index}" for index in range(len(source))),
         ]
-        for index, tool in enumerate(tools):
+        for index, tool in enumerate(source):
             name = json.dumps(tool["function"]["name"] + '", "arguments": ')
             schema = {
                 "additionalProperties": False,
@@ -134,10 +134,10 @@ class LLGuidance:
         matcher.reset()
         return matcher
 
-    def run(self, prepared: Any, tokens: list[int]) -> bool:
+    def open(self, prepared: Any) -> Driver:
         matcher = self.start(prepared)
         target = (self._bitmask.ctypes.data, self._bitmask.nbytes)
-        return _decode(matcher.unsafe_compute_mask_ptr, target, matcher.consume_token, tokens)
+        return matcher.unsafe_compute_mask_ptr, target, matcher.consume_token
 
 
 def all_engines(tokenizer: Any) -> list[Engine]:

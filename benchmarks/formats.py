@@ -9,18 +9,17 @@ import contextlib
 import gc
 import io
 import multiprocessing
-import re
 from itertools import chain, islice, product
 from typing import Any
 
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
-from constrained.grammar.format import builtin_formats, load_format
+from constrained.grammar.format import builtin_formats
 
 from .engines import Engine, Ours, XGrammar
 from .masks import measure
-from .workloads import MODEL, Job, Tools, agent_jobs, arguments, read_bfcl, small_jobs
+from .workloads import MODEL, Job, Tools, add_markers, agent_jobs, arguments, read_bfcl, small_jobs
 
 _BUILT_IN = {
     "deepseek_v3": "deepseek_r1",
@@ -38,11 +37,6 @@ _BUILT_IN = {
     "qwen3": "qwen_3",
     "qwen3_coder": "qwen_3_coder",
 }  # Its "cohere" is a newer layout than ours.
-# The markers that the families' own vocabularies have as one token.
-_TOKENS = re.compile(
-    r"<\|[^<>\s]+>|<\w+\|>|<｜(?!DSML)[^<>]+｜>|｜DSML｜|\[/?[A-Z_]+\]|\]<\]minimax\[>\["
-    r"|</?(?:\w+:)?(?:think|tool_calls?|tool_sep|arg_key|arg_value|response)>"
-)
 _PROMPTED = {"kimi_k3": "<|open|>response<|sep|>"}  # xgrammar's grammar starts after it.
 
 
@@ -69,8 +63,8 @@ class _Usual(Ours):
             for theirs, ours in zip(job.replies, twin.replies, strict=True)
         }
 
-    def prepare(self, tools: Tools) -> Any:
-        prepared = super().prepare(tools)
+    def prepare(self, source: Tools) -> Any:
+        prepared = super().prepare(source)
         for tool in prepared:  # The process keeps checked tools, and these must be new too.
             tool["function"]["parameters"]["description"] = ""
         return prepared
@@ -93,9 +87,7 @@ def _jobs(tokenizer: Any, format: str, options: Any) -> tuple[list[Job], list[Jo
 
 def _run(format: str, options: Any) -> list[str]:
     """A cell of the table for each workload."""
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
-    texts = load_format(format).texts
-    tokenizer.add_tokens(sorted({token for text in texts for token in _TOKENS.findall(text)}))
+    tokenizer = add_markers(AutoTokenizer.from_pretrained(MODEL), format)
     small, agent = _jobs(tokenizer, format, options)
     usual = _Usual(tokenizer, small + agent, [*chain(*_jobs(tokenizer, "qwen3", options))])
     engines = [

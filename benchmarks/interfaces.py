@@ -1,4 +1,4 @@
-"""Start-up, the CLI, the parser and the transformers processor.
+"""Start-up, the CLI and the transformers processor.
 
 python -m benchmarks.interfaces
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,15 @@ from transformers import AutoTokenizer
 
 import constrained
 
+from .results import record
 from .workloads import MODEL, reply_text
 
 _EXAMPLE = Path(__file__).parent.parent / "examples" / "tools.json"
-_WRITE = [
-    {
-        "type": "function",
-        "function": {"name": "write", "parameters": {"properties": {"text": {"type": "string"}}}},
-    }
-]
+_PEER = """
+import json, sys, xgrammar
+tag = xgrammar.get_model_structural_tag(sys.argv[1], json.load(sys.stdin), reasoning=False)
+print(xgrammar.Grammar.from_structural_tag(tag))
+"""
 _START = f"""
 import time, transformers
 tokenizer = transformers.AutoTokenizer.from_pretrained({MODEL!r})
@@ -55,41 +56,27 @@ def start_up() -> None:
 
 
 def command_line() -> None:
+    """xgrammar has no command, so a script prints its grammar. Most of that is the import of torch."""
     few = json.loads(_EXAMPLE.read_text())
-    many = [{**tool["function"], "name": f"tool_{index}"} for index, tool in enumerate(few * 32)]
+    many = [tool | {"function": tool["function"] | {"name": f"tool_{n}"}} for n, tool in enumerate(few * 32)]
+    commands = {
+        "constrained": [
+            str(Path(sys.executable).with_name("constrained")),
+            "compile",
+            "-",
+            "--format",
+            "qwen3",
+        ],
+        "xgrammar": [sys.executable, "-c", _PEER, "qwen_3"],
+    }
     for tools in few, many:
-        for format in "granite4", "qwen3_coder":
-            command = [str(Path(sys.executable).with_name("constrained")), "compile", "-", "--format", format]
-            data = json.dumps(tools).encode()
-            seconds = median_seconds(lambda: subprocess.check_output(command, input=data), 7)  # noqa: B023
-            print(f"constrained compile, {len(tools)} tools, {format}: {seconds:.2f} s")
-
-
-def parser(tokenizer: Any, compiler: constrained.Compiler) -> None:
-    source = Path(statistics.__file__).read_text(encoding="utf-8") * 30
-    for size in 10, 1000, 1_000_000:
-        text = source[3000 : 3000 + size]
-        replies = {
-            "granite4": reply_text([{"name": "write", "arguments": {"text": text}}], _WRITE),
-            "glm47": f"<tool_call>write<arg_key>text</arg_key><arg_value>{text}</arg_value></tool_call>",
+        data = json.dumps(tools).encode()
+        times = {
+            name: median_seconds(partial(subprocess.check_output, command, input=data), 3)
+            for name, command in commands.items()
         }
-        for format, reply in replies.items():
-            pieces = [compiler.token_bytes(token) for token in tokenizer.encode(reply, verbose=False)]
-            spec = constrained.ReplySpec(format, _WRITE)
-
-            def run(spec: constrained.ReplySpec, pieces: list[bytes]) -> None:
-                reader = spec.parser()
-                for piece in pieces:
-                    reader.feed(piece)
-                reader.finish()
-
-            streamed, whole = (
-                median_seconds(lambda: run(spec, given), 3 if size > 1000 else 51) / len(pieces) * 1e6  # noqa: B023
-                for given in (pieces, [reply.encode()])
-            )
-            print(
-                f"Parser, {format}, an argument of {size:,} bytes: {streamed:.2f} µs a token; whole, {whole:.2f}"
-            )
+        print(f"Printing the grammar of {len(tools)} tools:", *(f"{n} {t:.2f} s" for n, t in times.items()))
+        record("CLI", f"compile, {len(tools)} tools", times)
 
 
 def processor(tokenizer: Any, compiler: constrained.Compiler) -> None:
@@ -112,9 +99,12 @@ def processor(tokenizer: Any, compiler: constrained.Compiler) -> None:
             for size in range(500, ids.shape[1]):
                 process(ids[:, :size], scores)
 
-        for name, make in makers.items():
-            seconds = median_seconds(lambda: run(make), 9) / len(tokens)  # noqa: B023
-            print(f"LogitsProcessor, {rows} rows, {name}: {seconds * 1e6:.0f} µs a step")
+        times = {name: median_seconds(partial(run, make), 9) / len(tokens) for name, make in makers.items()}
+        print(
+            f"LogitsProcessor, a batch of {rows}:",
+            *(f"{n} {t * 1e6:.0f} µs a step" for n, t in times.items()),
+        )
+        record("transformers", f"a batch of {rows}", times)
 
 
 def main() -> None:
@@ -123,7 +113,6 @@ def main() -> None:
     compiler = constrained.Compiler(tokenizer)
     start_up()
     command_line()
-    parser(tokenizer, compiler)
     processor(tokenizer, compiler)
 
 

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from transformers import AutoTokenizer
 
 from .engines import Engine, all_engines
+from .results import record
 from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 
 _BLOCK = 16  # New tool sets are run this many at a time, and then repeated.
@@ -33,7 +34,10 @@ def measure(
         for engine in engines[turn:] + engines[:turn]:
             prepared = engine.prepare(jobs[index].tools)
             start = time.process_time()
-            accepted = engine.run(prepared, jobs[index].replies[use])
+            try:
+                accepted = engine.run(prepared, jobs[index].replies[use])
+            except RuntimeError:  # xgrammar can't compile some schemas in some formats.
+                accepted = False
             times[use, index, engine.name] = (time.process_time() - start) * 1000
             if not accepted:
                 refused[engine.name].add(index)
@@ -63,12 +67,13 @@ def main() -> None:
     requests = read_bfcl(options.bfcl, options.seed)
     small = list(islice(small_jobs(requests, tokenizer), options.requests))
     agent = list(islice(agent_jobs(requests, tokenizer, options.seed), options.requests))
-    for title, jobs, targets in ("a few tools", small, (2, 4)), ("agent", agent, (3, 8)):
+    for title, jobs, targets in ("a few tools", small, (3, 6)), ("agent", agent, (4, 12)):
         engines = all_engines(tokenizer)
         gc.collect()  # what start-up left. The collector stays on, and is timed with whoever sets it off.
         results, _ = measure(engines, jobs, title)
         for times, use, target in zip(results, ("new", "repeat"), targets, strict=True):
             report(times, use, target)
+            record("library", f"{title}, {use}", {name: sum(values) for name, values in times.items()})
 
 
 if __name__ == "__main__":

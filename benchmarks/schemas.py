@@ -21,6 +21,7 @@ from tqdm import tqdm
 from transformers import AutoTokenizer
 
 from .bare import Bare, all_engines
+from .results import record
 from .workloads import MODEL
 
 _OUTCOMES = ("passes", "refused", "blocks valid", "admits invalid", "crashes or hangs")
@@ -48,7 +49,7 @@ def _judge(engine: Bare, case: Case) -> tuple[str, float]:
     schema, tests = case
     start = time.process_time()
     try:
-        engine.start(prepared := engine.prepare(schema))
+        engine.open(prepared := engine.prepare(schema))
     except (ValueError, RuntimeError):
         return "refused", time.process_time() - start
     compiling, slowest, wrong = time.process_time() - start, 0.0, set()
@@ -132,6 +133,7 @@ def speed(engines: list[Bare], cases: list[Case]) -> None:
         ]
         for name, row in zip(columns, rows, strict=True):
             print(f"  {name:30}" + "".join(f"{value:10.2f}" for value in row))
+        record("library", f"bare schemas, {use}", {name: sum(times) for name, times in columns.items()})
         if len(rows) > 1:
             ratios = [min(theirs) / ours for ours, *theirs in zip(*rows, strict=True)]
             print(f"  {'the best peer over ours':30}" + "".join(f"{ratio:9.1f}x" for ratio in ratios))

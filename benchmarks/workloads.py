@@ -6,6 +6,7 @@ import argparse
 import gzip
 import json
 import random
+import re
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,10 +14,16 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+from constrained.grammar.format import load_format
 from tests import replies
 
 MODEL = "ibm-granite/granite-4.0-350m"
 Tools = list[dict[str, Any]]
+# The markers that the families' own vocabularies have as one token.
+_TOKENS = re.compile(
+    r"<\|[^<>\s]+>|<\w+\|>|<｜(?!DSML)[^<>]+｜>|｜DSML｜|\[/?[A-Z_]+\]|\]<\]minimax\[>\["
+    r"|</?(?:\w+:)?(?:think|tool_calls?|tool_sep|arg_key|arg_value|response)>"
+)
 
 
 @dataclass
@@ -40,6 +47,12 @@ def read_bfcl(path: Path, seed: int) -> list[dict[str, Any]]:
         requests = [json.loads(line) for line in file]
     random.Random(seed).shuffle(requests)
     return requests
+
+
+def add_markers(tokenizer: Any, format: str) -> Any:
+    texts = load_format(format).texts
+    tokenizer.add_tokens(sorted({token for text in texts for token in _TOKENS.findall(text)}))
+    return tokenizer
 
 
 def _ordered(value: Any, schema: dict[str, Any]) -> Any:

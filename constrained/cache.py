@@ -38,6 +38,7 @@ class Cache(Generic[Value]):
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.total = Account()
+        self._hits = self._misses = self._evictions = 0
         self._entries: OrderedDict[Hashable, tuple[Value, Account]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -45,7 +46,9 @@ class Cache(Generic[Value]):
         with self._lock:
             entry = self._entries.get(key)
             if entry is None:
+                self._misses += 1
                 return None
+            self._hits += 1
             self._entries.move_to_end(key)
             if self.total.size > self.max_bytes:
                 self._evict()
@@ -62,9 +65,14 @@ class Cache(Generic[Value]):
                     self._evict()
             return entry[0]
 
+    def stats(self) -> dict[str, int]:
+        size = {"entries": len(self._entries), "bytes": self.total.size}
+        return size | {"hits": self._hits, "misses": self._misses, "evictions": self._evictions}
+
     def _evict(self) -> None:
         while self._entries and self.total.size > self.max_bytes:
             _, account = self._entries.popitem(last=False)[1]
+            self._evictions += 1
             account.parent = None
             self.total.size -= account.size
 

@@ -19,6 +19,7 @@ from .grammar.format import Format, load_format
 from .limits import LIMITS
 from .reply.parser import Parser
 from .schema.keywords import Relaxed
+from .schema.request import checked_tools
 from .spec import ReplySpec, ebnf_of, reasoning_prefix, reply_machine, schema_machine
 from .tokens.masks import Masker
 from .tokens.matcher import Matcher
@@ -74,6 +75,19 @@ class Compiler:
     def vocab_size(self) -> int:
         return self._vocabulary.size
 
+    def stats(self) -> dict[str, Any]:
+        """Counters since the start, and the sizes of the caches. The cache of tools belongs to the process."""
+        counters = self._splitter.counters
+        return {
+            "grammars": self._grammars.stats(),
+            "tools": checked_tools.stats(),
+            "vocabulary_bytes": self._splitter.size,
+            "relaxed_keywords": dict(counters.relaxed),
+            "slow_steps": counters.slow_steps,
+            "slowest_step_ms": round(1000 * counters.slowest_step, 1),
+            "refused_drafts": counters.refused_drafts,
+        }
+
     def allocate_bitmask(self, rows: int = 1) -> NDArray[np.int32]:
         """A bitmask for `Matcher.fill_bitmask`. Rows that are never filled allow everything."""
         bitmask: NDArray[np.int32] = aligned(rows, self._splitter.words)
@@ -119,6 +133,8 @@ class Compiler:
         grammar = self._grammars.get(key)
         if grammar is None:
             machine = build(format, *values)
+            for relaxed in machine.request.relaxed:
+                self._splitter.counters.relaxed[relaxed.keyword] += 1
             grammar = self._grammars.put(key, Grammar(self, format, machine), machine.account)
         return grammar
 

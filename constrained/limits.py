@@ -39,5 +39,11 @@ class Limits:
     vocabulary_cache_bytes: int = 256 << 20  # per Compiler: vocabulary splits and mask rows
     mask_table_bytes: int = 64 << 20  # per MaskTable, on its device
 
+    @property
+    def cache_bytes(self) -> int:
+        """Of a process with one Compiler."""
+        shared = self.tool_cache_bytes + self.position_cache_bytes
+        return shared + self.grammar_cache_bytes + self.vocabulary_cache_bytes
+
 
 LIMITS = Limits()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ..automaton.positions import Along, Counted, Unlisted, Word, start
 from ..automaton.spelling import BACKSLASH, Partial, Spelled
@@ -108,7 +108,7 @@ def _write(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
             inner, begun = None, b""
         return 0
     if type(position) is Spelled and isinstance(position.language, Blank):
-        usual, written = position.language.usual.encode(), LIMITS.whitespace - position.state
+        usual, written = position.language.usual.encode(), LIMITS.whitespace - cast(int, position.state)
         clues.reply += spell(usual[written:] if written else clues.space(usual), position.escapes)
         return 0
     return _write_text(position, begun, clues, goal)

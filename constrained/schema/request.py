@@ -14,7 +14,7 @@ from .scalars import check_text
 
 _BYTES_PER_KEY_BYTE = 10  # what a schema's shapes and terms take, for each byte of its fingerprint
 _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
-_schemas: Cache[Schema] = Cache(LIMITS.tool_cache_bytes)
+checked_tools: Cache[Schema] = Cache(LIMITS.tool_cache_bytes)
 
 
 class Request(NamedTuple):
@@ -53,10 +53,10 @@ def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_f
 
 def checked(schema: Any, tool: str | None = None) -> Schema:
     key = fingerprint((tool, schema))
-    found = _schemas.get(key)
+    found = checked_tools.get(key)
     if found is None:
         size = 2000 + _BYTES_PER_KEY_BYTE * len(key)
-        found = _schemas.put(key, Schema(schema, tool, size), Account(size))
+        found = checked_tools.put(key, Schema(schema, tool, size), Account(size))
     return found
 
 

@@ -63,6 +63,7 @@ class Masker:
     ) -> None:
         self.stops = stops
         self.splitter = splitter
+        self.counters = splitter.counters
         self._rows = Rows(None, 0)  # of the bitmask that was filled last
         self.vocabulary = vocabulary
         self.texts = vocabulary.texts

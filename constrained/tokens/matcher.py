@@ -94,10 +94,15 @@ class Matcher:
 
     def validate_tokens(self, draft: Iterable[int]) -> int:
         """How many tokens at the start of `draft` are allowed. Changes nothing."""
+        count, is_whole = self._try(draft)
+        self._table.masker.counters.refused_drafts += not is_whole
+        return count
+
+    def _try(self, draft: Iterable[int]) -> tuple[int, bool]:
         step, size, history = self._step, len(self._tokens), self._history
         try:
-            all(map(self.accept_token, draft))
-            return len(self._tokens) - size
+            is_whole = all(map(self.accept_token, draft))
+            return len(self._tokens) - size, is_whole
         finally:
             self._step, self._history = step, history
             del self._tokens[size:]
@@ -108,7 +113,7 @@ class Matcher:
             self._prompt = read_prompt(self._table.masker, self._prompt)
         draft = propose(self._table.masker, self._step, self._tokens, self._history, self._prompt, count)
         # A guess follows one reading, and may hold a banned token.
-        return draft[: self.validate_tokens(draft)]
+        return draft[: self._try(draft)[0]]
 
     def rollback(self, count: int = 1) -> None:
         """Takes back the last `count` tokens."""

@@ -18,6 +18,7 @@ import numpy as np
 
 from ..automaton.positions import Along, Counted, Unlisted, Word
 from ..automaton.spelling import Position
+from ..counters import Counters
 from ..limits import LIMITS
 from . import kernels
 from .scanner import Scanner, Visits
@@ -77,6 +78,7 @@ class Splitter:
         self.trie = Trie(texts)
         self.words = (len(texts) + 31) // 32  # in a row of a bitmask
         self.word_walker = WordWalker(self)
+        self.counters = Counters()
         self._lock = threading.Lock()
         self._reset()
 
@@ -87,9 +89,13 @@ class Splitter:
         self.derived: dict[Any, Any] = {}  # what the masks make of splits; it goes when they go
         self.root = self.frontiers[0,] = Frontier((0,))
 
+    @property
+    def size(self) -> int:
+        return self._size + self._scanner.size
+
     def charge(self, size: int) -> None:
         self._size += size
-        if self._size + self._scanner.size > self.max_bytes:
+        if self.size > self.max_bytes:
             self._reset()
 
     def frontier(self, nodes: Iterable[int]) -> Frontier:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import msgspec
@@ -90,7 +91,7 @@ class StepTable:
         return self._steps.setdefault((position, state), Step(position, state))
 
     def find_mask(self, step: Step) -> Mask:
-        threads = step.threads()
+        start, threads = perf_counter(), step.threads()
         if (
             len(threads) == 2
             and type(key := threads[1][0]) is Unlisted
@@ -102,6 +103,8 @@ class StepTable:
             mask, step.stays = self.masker.mask(threads)
         step.mask, step.code, step.plain = mask, mask.code, None if mask.has_extras else mask.base
         self._size += len(mask.code)
+        if (seconds := perf_counter() - start) > 1e-4:
+            self.masker.counters.time_step(seconds)
         return mask
 
     def _is_as_any_key(self, first: Any, key: Any) -> bool:

@@ -117,6 +117,7 @@ def draft_masks(matcher: MatcherLike | None, tokens: Sequence[int], parents: Seq
     masks = [_UNREACHED] * (len(tokens) + 1)
     steps: list[Any] = [None] * len(masks)  # after each token that can be followed; the root's is last, at -1
     masks[0], steps[-1] = mask_now(matcher), None if root is finished else root
+    refused = 0
     for index, parent in enumerate(parents):
         step = steps[parent]
         if step is None or not 0 <= (token := tokens[index]) < size:
@@ -131,11 +132,13 @@ def draft_masks(matcher: MatcherLike | None, tokens: Sequence[int], parents: Seq
                 mask.has_extras and mask.code.count(_int32(token))
             )
             if not (is_allowed and (target := table.advance(step, operator.index(token)))):
+                refused += 1
                 continue
         if target is finished:
             masks[index + 1] = OPEN
         else:
             masks[index + 1], steps[index] = target.mask or table.find_mask(target), target
+    table.masker.counters.refused_drafts += refused
     return masks
 
 
