@@ -224,7 +224,7 @@ def test_the_format_comes_from_the_model_its_template_or_a_file(tmp_path, monkey
         (OURS[2:], {}, "both of these flags"),
         ((*OURS[:3], "qwen"), {}, "both of these flags"),
         (GRAMMAR_DRAFTS, {}, "both of these flags"),
-        (OURS, {"CONSTRAINED_FORMAT": "qwen"}, "did you mean 'qwen3'.*CONSTRAINED_FORMAT"),
+        (OURS, {"CONSTRAINED_FORMAT": "qwen33"}, "did you mean 'qwen3'.*CONSTRAINED_FORMAT"),
         (OURS, {"SGLANG_RUST_SERVER": "1"}, "unset SGLANG_RUST_SERVER"),
         ((*OURS, "--skip-tokenizer-init"), {}, "needs a tokenizer"),
         (

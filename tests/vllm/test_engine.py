@@ -129,7 +129,7 @@ def test_the_format_comes_from_the_model_or_from_a_file(tmp_path):
         ((*OURS[:4], "hermes"), "all three of these flags"),
         (GRAMMAR_DRAFTS, "needs these flags too"),
         (
-            (*OURS, "--additional-config.constrained_format", "qwen"),
+            (*OURS, "--additional-config.constrained_format", "qwen33"),
             "did you mean 'qwen3'.*constrained_format",
         ),
         ((*OURS, "--skip-tokenizer-init"), "needs a tokenizer"),
