@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
@@ -16,6 +17,7 @@ from ..spec import reply_machine
 from ..tokens.matcher import Matcher
 from .budget import BudgetMatcher
 from .payload import Payload, split
+from .turns import text_of
 
 _TAIL = 64  # tokens at a prompt's end that can hold a reasoning block's markers
 _TOKEN_CHARACTERS = 8
@@ -23,6 +25,14 @@ _TOKEN_CHARACTERS = 8
 
 def _machine(format: Format, body: str) -> Machine:
     return reply_machine(format, *msgspec.structs.astuple(Payload.decode(body)))
+
+
+def with_template(tokenizer: Any, template: str | None) -> Any:
+    """For a server that is given a chat template, in place of the tokenizer's own."""
+    if template:
+        tokenizer = copy.copy(tokenizer)
+        tokenizer.chat_template = template
+    return tokenizer
 
 
 class Host:
@@ -56,9 +66,7 @@ class Host:
 
     def prefix(self, prompt: str | Sequence[int], prefill: Any = None) -> str:
         """The part of the reply that a prompt holds. `prefill` is the content of a message that it continues."""
-        if not isinstance(prefill, str | None):
-            prefill = "".join(part.get("text") or "" for part in prefill if isinstance(part, dict))
-        prefill = (prefill or "").rstrip()
+        prefill = text_of(prefill).rstrip()
         size = len(prefill.encode(errors="replace"))
         if isinstance(prompt, str):
             text = prompt[-_TAIL * _TOKEN_CHARACTERS - size :]

@@ -36,10 +36,11 @@ def wrap(path: str, wrapper: Callable[..., Any]) -> None:
     home, _, name = path.replace(":", ".").rpartition(".")
     owner = pkgutil.resolve_name(home)
     member = inspect.getattr_static(owner, name)
-    original = member.__func__ if isinstance(member, classmethod) else member
+    kind = type(member) if isinstance(member, classmethod | staticmethod) else None
+    original = member.__func__ if kind else member
 
     @wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    setattr(owner, name, classmethod(wrapped) if isinstance(member, classmethod) else wrapped)
+    setattr(owner, name, kind(wrapped) if kind else wrapped)
