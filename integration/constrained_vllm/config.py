@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from constrained.serving.host import Host
 
 FORMAT_KEY = "constrained_format"  # in --additional-config
+_TEMPLATE_KEY = "constrained_chat_template"
 _FLAGS = f"--structured-outputs-config.backend {NAME} --enable-auto-tool-choice --tool-call-parser {NAME}"
-_hosts: dict[tuple[str, Any, str], Host] = {}
+_hosts: dict[tuple[str, Any, str, str | None], Host] = {}
 
 
 def is_selected(config: Any) -> bool:
@@ -31,6 +32,15 @@ def check_flags(flags: Namespace) -> None:
         is_parser and is_selected(flags) and flags.enable_auto_tool_choice
     ):
         raise ConstrainedError(f"constrained needs all three of these flags: {_FLAGS}")
+
+
+def noting_template(extra: Any, template: Any) -> Any:
+    """The additional config, with the text of a chat template that is given. Only the front end has that flag."""
+    from vllm.renderers.chat_utils import load_chat_template
+
+    if not template or not isinstance(extra, dict):
+        return extra
+    return extra | {_TEMPLATE_KEY: load_chat_template(template)}
 
 
 def check_config(config: Any) -> None:
@@ -58,14 +68,13 @@ def host(config: Any) -> Host:
     extra = config.additional_config if isinstance(config.additional_config, dict) else {}
     model, format = config.model_config, extra.get(FORMAT_KEY, "auto")
     tokenizer = cached_tokenizer_from_config(model)
-    key = (model.model, tokenizer, format)
+    template = extra.get(_TEMPLATE_KEY)
+    key = (model.model, tokenizer, format, template)
     if key not in _hosts:
-        from constrained.serving.host import Host
+        from constrained.serving.host import Host, with_template
 
-        stops = model.try_get_generation_config().get(
-            "eos_token_id"
-        )  # The engine adds them to every request.
-        _hosts[key] = Host(
-            tokenizer, format, model.get_vocab_size(), [stops] if type(stops) is int else stops or ()
-        )
+        # The engine adds these to every request.
+        stops = model.try_get_generation_config().get("eos_token_id")
+        stops = [stops] if type(stops) is int else stops or ()
+        _hosts[key] = Host(with_template(tokenizer, template), format, model.get_vocab_size(), stops)
     return _hosts[key]

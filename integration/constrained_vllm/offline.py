@@ -13,7 +13,7 @@ from constrained.schema.request import chat_tools
 from constrained.serving.plan import Plan
 
 from . import NAME, register
-from .config import FORMAT_KEY
+from .config import FORMAT_KEY, noting_template
 from .requests import is_foreign, make_plan, response_format_of
 from .seams import render_chats
 
@@ -27,7 +27,11 @@ class LLM(vllm.LLM):
             **(options.get("structured_outputs_config") or {}),
             "backend": NAME,
         }
-        options["additional_config"] = {FORMAT_KEY: format, **(options.get("additional_config") or {})}
+        template = getattr(options.get("chat_template_config"), "chat_template", None)
+        options["additional_config"] = noting_template(
+            {FORMAT_KEY: format, **(options.get("additional_config") or {})},
+            template or options.get("chat_template"),
+        )
         super().__init__(model, **options)
 
     def chat(

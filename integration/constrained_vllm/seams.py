@@ -15,18 +15,18 @@ from typing import Any, Literal, get_args
 
 from constrained.serving import seams
 from constrained.serving.seams import wrap
+from constrained.serving.turns import described, single_calls
 
 from . import NAME
-from .config import check_config, check_flags, host, is_selected
+from .config import check_config, check_flags, host, is_selected, noting_template
 
 TESTED = "0.36.0"
 
 # Each name, with the parameters or fields that are used.
 _ARGS = "vllm.engine.arg_utils:EngineArgs"
 _MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
-_RESPONSES_STREAM = (
-    "vllm.entrypoints.openai.responses.serving:OpenAIServingResponses.responses_stream_generator"
-)
+_RENDERER = "vllm.renderers.online_renderer:OnlineRenderer"
+_RESPONSES = "vllm.entrypoints.openai.responses.serving:OpenAIServingResponses"
 _NEEDED = {
     f"{_ARGS}.from_cli_args": "args",
     f"{_ARGS}.create_engine_config": "self",
@@ -39,11 +39,16 @@ _NEEDED = {
     f"{_MANAGER}.grammar_bitmask": "requests structured_output_request_ids scheduled_spec_decode_tokens",
     "vllm.v1.structured_output.request:StructuredOutputRequest": "grammar reasoning_ended",
     "vllm.v1.worker.gpu.spec_decode.speculator_config:register_speculative_method": "name config_cls",
-    "vllm.parser.parser_manager:ParserManager.get_parser": "tool_parser_name",
-    "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat": "request messages parser",
+    "vllm.parser.parser_manager:ParserManager.get_parser": "tool_parser_name is_harmony",
+    f"{_RENDERER}.__init__": "self",  # and its attribute use_harmony
+    f"{_RENDERER}.preprocess_chat": "request messages tool_dicts parser",
+    f"{_RENDERER}.effective_chat_template_kwargs": "request",
+    "vllm.entrypoints.openai.parser.harmony_utils:get_system_message": "reasoning_effort",
+    "vllm.renderers.chat_utils:load_chat_template": "chat_template",
     "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": "_parser_structured_outputs",
     "vllm.entrypoints.openai.responses.serving:split_delta": "delta",
-    _RESPONSES_STREAM: "self",
+    f"{_RESPONSES}.__init__": "self",  # and its attribute use_harmony
+    f"{_RESPONSES}.responses_stream_generator": "self",
     "vllm.entrypoints.llm:LLM._preprocess_chat": "conversations tools continue_final_message",
 }
 
@@ -89,7 +94,10 @@ def _register_the_drafter() -> None:
 
 def _from_cli_args(original: Any, cls: Any, args: Any) -> Any:
     check_flags(args)
-    return original(cls, args)
+    made = original(cls, args)
+    if is_selected(made):
+        made.additional_config = noting_template(made.additional_config, getattr(args, "chat_template", None))
+    return made
 
 
 def _create_engine_config(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -109,9 +117,11 @@ def _take_requests() -> None:
     wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", _validate)
     wrap("vllm.v1.engine.async_llm:AsyncLLM.add_request", _add_request)
     wrap("vllm.parser.parser_manager:ParserManager.get_parser", _get_parser)
-    wrap("vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat", _preprocess_chat)
+    wrap(f"{_RENDERER}.__init__", _start_handler)
+    wrap(f"{_RENDERER}.preprocess_chat", _preprocess_chat)
+    wrap(f"{_RESPONSES}.__init__", _start_handler)
     wrap("vllm.entrypoints.openai.responses.serving:split_delta", _split_delta)
-    wrap(_RESPONSES_STREAM, _responses_stream)
+    wrap(f"{_RESPONSES}.responses_stream_generator", _responses_stream)
 
 
 def _route(constraint: Any) -> None:
@@ -152,21 +162,42 @@ def _get_parser(original: Any, cls: Any, *, tool_parser_name: str | None = None,
         return original(cls, tool_parser_name=tool_parser_name, **kwargs)
     from .parser import ConstrainedParser
 
-    return type("ConstrainedParser", (ConstrainedParser,), {"stock_cls": original(cls, **kwargs)})
+    # That one reads only whole messages with their headers, which another engine's grammar leaves no room for.
+    stock = None if kwargs.get("is_harmony") else original(cls, **kwargs)
+    return type("ConstrainedParser", (ConstrainedParser,), {"stock_cls": stock})
+
+
+def _start_handler(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Under `use_harmony` vLLM renders and parses by itself. Without it, the model's chat template renders."""
+    from .parser import ConstrainedParser
+
+    original(self, *args, **kwargs)
+    if self.use_harmony and issubclass(self.parser or object, ConstrainedParser):
+        self.use_harmony, self.constrained_single_calls = False, True
 
 
 async def _preprocess_chat(
-    original: Any, self: Any, request: Any, messages: Any, *args: Any, **kwargs: Any
+    original: Any, self: Any, request: Any, messages: Any, tool_dicts: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     """The parser's own `adjust_request` would compile on the event loop."""
     from .parser import ConstrainedParser
     from .requests import constrain
 
-    conversation, inputs = await original(self, request, messages, *args, **kwargs)
+    if getattr(self, "constrained_single_calls", False):
+        _check_effort(self.effective_chat_template_kwargs(request).get("reasoning_effort"))
+        messages, tool_dicts = single_calls(messages), described(tool_dicts)
+    conversation, inputs = await original(self, request, messages, tool_dicts, *args, **kwargs)
     if issubclass(kwargs.get("parser") or object, ConstrainedParser) and plan_of(request) is None:
         plan = await asyncio.to_thread(constrain, self.renderer.config, request, messages, inputs[0])
         request.__pydantic_private__[NAME] = plan
     return conversation, inputs
+
+
+def _check_effort(effort: Any) -> None:
+    """The template would write any word. vLLM's Messages API counts on an error to find the lowest effort."""
+    from vllm.entrypoints.openai.parser.harmony_utils import get_system_message
+
+    get_system_message(reasoning_effort=effort)
 
 
 def plan_of(request: Any) -> Any:
