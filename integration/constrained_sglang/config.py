@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from constrained import ConstrainedError
@@ -65,12 +65,17 @@ def host(server_args: Any) -> Host:
 
 def host_of(server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: Any) -> Host:
     """Every process must come to the same format and the same stop tokens."""
+    from sglang.srt.server_args import model_config_of
+
     stops = frozenset(
         [*(eos_token_ids or ()), *(getattr(tokenizer, "additional_stop_token_ids", None) or ())]
     )
-    format, template = os.environ.get(FORMAT_VARIABLE) or "auto", flags_of(server_args).chat_template
+    tokenizer = _templated(tokenizer, flags_of(server_args).chat_template)
+    format = os.environ.get(FORMAT_VARIABLE) or "auto"
+    if format == "auto":
+        format = _encoders_format(model_config_of(server_args).hf_config, tokenizer)
     try:
-        return _host(tokenizer, template, format, vocab_size, stops)
+        return _host(tokenizer, format, vocab_size, stops)
     except ConstrainedError as error:
         advice = f"to name a format or a grammar file, set {FORMAT_VARIABLE}"
         raise ConstrainedError(f"constrained can't serve this model: {error}; {advice}") from None
@@ -84,10 +89,34 @@ def _tokenizer(path: str, **options: Any) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _host(tokenizer: Any, template: str | None, format: str, vocab_size: int, stops: frozenset[int]) -> Host:
-    from constrained.serving.host import Host
+def _templated(tokenizer: Any, template: str | None) -> Any:
+    from constrained.serving.host import with_template
 
     if template and template.endswith(".jinja"):
-        tokenizer = copy.copy(tokenizer)
-        tokenizer.chat_template = Path(template).read_text(encoding="utf-8")
+        return with_template(tokenizer, Path(template).read_text(encoding="utf-8"))
+    return tokenizer
+
+
+def _encoders_format(hf_config: Any, tokenizer: Any) -> str:
+    """SGLang renders some models with an encoder of its own, whatever their tokenizers would write.
+
+    The name of a stock parser selects such an encoder too, and those names are the formats' aliases.
+    """
+    from sglang.srt.entrypoints.openai.chat_encoding import resolve_chat_encoding_spec as encoder
+
+    from constrained.grammar.format import builtin_formats, load_format
+
+    if used := encoder(hf_config=hf_config, tokenizer=tokenizer):
+        no_model = SimpleNamespace(architectures=None, model_type="")
+        for format in builtin_formats():
+            names = (format, *load_format(format).aliases)
+            if any(encoder(hf_config=no_model, tokenizer=None, tool_call_parser=n) == used for n in names):
+                return format
+    return "auto"
+
+
+@lru_cache(maxsize=16)
+def _host(tokenizer: Any, format: str, vocab_size: int, stops: frozenset[int]) -> Host:
+    from constrained.serving.host import Host
+
     return Host(tokenizer, format, vocab_size, stops)

@@ -9,6 +9,10 @@ from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 
 
 class Selected(BaseFormatDetector):
+    def __init__(self) -> None:
+        super().__init__()
+        self.eot_token = None  # For some models SGLang makes a stop string of it, even of an empty one.
+
     def parses_required_natively(self) -> bool:
         return True
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+import json
+import re
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
 from fastapi import HTTPException
 from sglang.srt.entrypoints.openai.chat_encoding_adapters import (
+    OPENAI_CHAT_WIRE,
     select_new_output_ids,
     token_output_sse_chunks,
 )
@@ -25,6 +28,7 @@ from constrained.serving.usage import ReasoningCount
 from . import NAME
 
 OUTPUT = "constrained_output"  # its key in a request's notes, and in its sampling parameters
+_CALL_ID = re.compile(r'"call_id": ?"(\w+)"')
 
 
 def notes_of(request: Any) -> dict[str, Any]:
@@ -51,7 +55,39 @@ def with_output(original: Any, handler: Any, *args: Any, **kwargs: Any) -> Any:
     if output := notes_of(request).get(OUTPUT):
         handler = copy.copy(handler)
         handler._encoding_output = lambda: output
+        output.wire = kwargs.get("wire", OPENAI_CHAT_WIRE)
     return original(handler, *args, **kwargs)
+
+
+# SGLang's Responses API makes up an id for each call. These three put the parser's in its place.
+
+
+def record_call(original: Any, request: Any, call_id: str, name: str) -> None:
+    """SGLang comes here with each id that it has made, in the order of the calls."""
+    if output := notes_of(request).get(OUTPUT):
+        call_id = output.ids.setdefault(call_id, output.unclaimed_ids.popleft())
+    original(request, call_id, name)
+
+
+def build_response(original: Any, request: Any, *args: Any, output: list[Any], **kwargs: Any) -> Any:
+    ids = getattr(notes_of(request).get(OUTPUT), "ids", {})
+    for item in output:
+        if getattr(item, "call_id", None) in ids:
+            item.call_id = ids[item.call_id]
+    return original(request, *args, output=output, **kwargs)
+
+
+async def stream_responses(
+    original: Any, handler: Any, request: Any, *args: Any, **kwargs: Any
+) -> AsyncIterator[str]:
+    ids = getattr(notes_of(request).get(OUTPUT), "ids", {})
+
+    def renamed(found: re.Match[str]) -> str:
+        return f'"call_id":{json.dumps(ids[found[1]])}' if found[1] in ids else found[0]
+
+    async with aclosing(with_output(original, handler, request, *args, **kwargs)) as events:
+        async for event in events:
+            yield _CALL_ID.sub(renamed, event)
 
 
 class _Choice:
@@ -86,6 +122,9 @@ class Output:
     def __init__(self, plan: Plan) -> None:
         self._choices = defaultdict[int, _Choice](lambda: _Choice(plan))
         self.error: ToolCallParseError | None = None
+        self.wire: Any = OPENAI_CHAT_WIRE  # Some models have one that names a response otherwise.
+        self.unclaimed_ids = deque[str]()  # of the calls that Responses has been given
+        self.ids: dict[str, str] = {}  # by the ids that it has made for them
 
     def read(self, result: Any, is_incremental: bool) -> None:
         try:
@@ -133,7 +172,7 @@ class Output:
         chunks: list[str] = []
         for delta in self._take_deltas(index) or [{}]:
             chunks += token_output_sse_chunks(
-                chunk_id=content["meta_info"]["id"],
+                chunk_id=self.wire.response_id(content["meta_info"]["id"]),
                 created=created,
                 model=request.model,
                 index=index,
@@ -148,7 +187,7 @@ class Output:
 
     def parse_responses_output(self, **_: Any) -> Any:
         message = self._next_message()
-        calls = [_item(call | {"index": index}) for index, call in enumerate(message["tool_calls"])]
+        calls = [self._item(call | {"index": index}) for index, call in enumerate(message["tool_calls"])]
         return message["reasoning"], message["content"], calls
 
     def new_responses_stream(self, **_: Any) -> Output:
@@ -157,10 +196,14 @@ class Output:
     def step_segments(self, chunk: Any, finish_reason: Any) -> list[tuple[str, Any]]:
         parts = [part for delta in self._take_deltas(0) for part in delta.items()]
         return [
-            ("tool_call", _item(value[0])) if kind == "tool_calls" else (kind, value) for kind, value in parts
+            ("tool_call", self._item(value[0])) if kind == "tool_calls" else (kind, value)
+            for kind, value in parts
         ]
 
-
-def _item(call: dict[str, Any]) -> Any:
-    function = call["function"]
-    return ToolCallItem(tool_index=call["index"], name=function.get("name"), parameters=function["arguments"])
+    def _item(self, call: dict[str, Any]) -> Any:
+        if "id" in call:
+            self.unclaimed_ids.append(call["id"])
+        function = call["function"]
+        return ToolCallItem(
+            tool_index=call["index"], name=function.get("name"), parameters=function["arguments"]
+        )

@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+from sglang.srt.hf_transformers.mistral_utils import mistral_common_supports_thinking
 from sglang.srt.runtime_context import get_server_args
 
 from constrained import ConstrainedError
 from constrained.serving.plan import Plan, check_room_for_calls, is_plain, read_schema
+from constrained.serving.turns import described, single_calls
 
 from .config import host
 from .replies import OUTPUT, Output, notes_of
@@ -56,6 +58,7 @@ def _plan(
         OUTPUT: output,
         "ebnf": plan.payload,
         "json_schema": None,
+        "stop_token_ids": sorted(plan.stops),
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
     }
@@ -86,7 +89,25 @@ def convert_chat(original: Any, handler: Any, request: Any, raw_request: Any = N
     return adapted, request
 
 
+def render(original: Any, handler: Any, messages: Any, *, tools: Any, **kwargs: Any) -> Any:
+    """Under `is_gpt_oss` the chat template also serves Responses, whose conversations it would lose parts of."""
+    if handler.is_gpt_oss:
+        messages, tools = single_calls(messages), described(tools)
+    return original(handler, messages, tools=tools, **kwargs)
+
+
 # Responses.
+
+
+def start_responses(original: Any, handler: Any, *args: Any, **kwargs: Any) -> None:
+    """Under `use_harmony` SGLang renders and parses by itself. Without it, it does as for a chat."""
+    original(handler, *args, **kwargs)
+    handler.use_harmony = False
+
+
+def skip_stock_stops(original: Any) -> list[int]:
+    """SGLang would download a vocabulary to look them up. The format has them."""
+    return []
 
 
 async def make_responses(original: Any, handler: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +152,10 @@ def toggle_thinking(original: Any, handler: Any, request: Any, enabled: bool) ->
     """Without a reasoning parser SGLang would refuse to think, and would not pass on a wish not to."""
     if handler.reasoning_parser:
         return original(handler, request, enabled)  # type: ignore[no-any-return]
+    if mistral_common_supports_thinking(
+        handler.tokenizer_manager.tokenizer
+    ):  # It has no template to read a toggle.
+        request.reasoning_effort = "high" if enabled else "none"
     toggles = filter(None, ["thinking", "enable_thinking", handler._get_reasoning_toggle_param()])
     request.chat_template_kwargs = (request.chat_template_kwargs or {}) | dict.fromkeys(toggles, enabled)
 
@@ -138,4 +163,6 @@ def toggle_thinking(original: Any, handler: Any, request: Any, enabled: bool) ->
 def keeps_thinking(original: Any, handler: Any) -> bool:
     """Nor would it give a template the thinking of earlier turns."""
     is_jinja = handler.template_manager.chat_template_name is None
-    return bool(original(handler) or (is_jinja and handler._template_reads_reasoning_content))
+    return bool(
+        original(handler) or (is_jinja and (handler._template_reads_reasoning_content or handler.is_gpt_oss))
+    )

@@ -34,16 +34,24 @@ _FRONT_END = {
     ),
     f"{_CHAT}.handle_request": ("request raw_request", "requests.read_budget"),
     f"{_CHAT}._convert_to_internal_request": ("request raw_request", "requests.convert_chat"),
+    f"{_CHAT}._render_and_encode_chat_template": ("messages tools", "requests.render"),
     f"{_CHAT}.apply_reasoning_enabled": ("request enabled", "requests.toggle_thinking"),
     f"{_CHAT}.supports_native_reasoning_history": ("", "requests.keeps_thinking"),
     f"{_CHAT}._build_chat_response": ("request", "replies.with_output"),
-    f"{_CHAT}._generate_chat_stream": ("request", "replies.with_output"),
+    f"{_CHAT}._generate_chat_stream": ("request wire", "replies.with_output"),
     f"{_MESSAGES}._handle_streaming": ("chat_request anthropic_request", "requests.handle_messages"),
     f"{_MESSAGES}._handle_non_streaming": ("chat_request anthropic_request", "requests.handle_messages"),
+    "sglang.srt.entrypoints.openai.serving_responses:get_stop_tokens_for_assistant_actions": (
+        "",
+        "requests.skip_stock_stops",
+    ),
+    f"{_RESPONSES}.__init__": ("", "requests.start_responses"),  # and its attribute use_harmony
     f"{_RESPONSES}.create_responses": ("request raw_request", "requests.read_budget"),
     f"{_RESPONSES}._make_request": ("request", "requests.make_responses"),
     f"{_RESPONSES}._make_response_output_items": ("request", "replies.with_output"),
-    f"{_RESPONSES}._responses_stream_generator_non_harmony": ("request", "replies.with_output"),
+    f"{_RESPONSES}._responses_stream_generator_non_harmony": ("request", "replies.stream_responses"),
+    f"{_RESPONSES}._record_called_name": ("request call_id name", "replies.record_call"),
+    f"{_RESPONSES}._build_response": ("request output", "replies.build_response"),
     f"{_PROTOCOL}:ResponsesRequest.to_sampling_params": ("stop", "requests.responses_params"),
     "sglang.srt.managers.tokenizer_manager:TokenizerManager.generate_request": ("obj", "replies.generate"),
 }
@@ -61,13 +69,19 @@ _SCHEDULER = {
 _USED = {
     _CHECK_ARGS: "",
     _TEMPLATES: "",
+    # Its attributes is_gpt_oss and _template_reads_reasoning_content are read too.
     _CHAT: "_effective_tools _encoding_output _get_reasoning_toggle_param _validate_request",
     _RESPONSES: "_chat_tool_choice _response_tools_to_chat_tools",
     _MESSAGES: "_error_response",
     f"{_PROTOCOL}:ChatCompletionRequest": "_continuation_prefix",
+    "sglang.srt.entrypoints.openai.chat_encoding:resolve_chat_encoding_spec": (
+        "hf_config tokenizer tool_call_parser"
+    ),
+    "sglang.srt.hf_transformers.mistral_utils:mistral_common_supports_thinking": "tokenizer",
     f"{_ADAPTERS}:ChatEncodingOutputAdapter": (
         "parse_chat_response stream_chat_chunks parse_responses_output new_responses_stream"
     ),
+    f"{_ADAPTERS}:ChatWireResponse": "response_id",
     f"{_ADAPTERS}:select_new_output_ids": "output_ids num_consumed_tokens completion_tokens incremental",
     f"{_ADAPTERS}:token_output_sse_chunks": "chunk_id created model index usage logprobs tool_calls",
     "sglang.srt.constrained.base_grammar_backend:BaseGrammarBackend._init_value_dispatch": "key require_reasoning",
