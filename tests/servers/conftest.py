@@ -15,9 +15,9 @@ def front_end():
     with ExitStack() as stack:
 
         @lru_cache(maxsize=1)  # SGLang's front end is global.
-        def start(format, flags):
+        def start(format, flags, folder=None):
             stack.close()
-            return stack.enter_context(of_server("replay").replaying(format, *flags))
+            return stack.enter_context(of_server("replay").replaying(format, *flags, folder=folder))
 
         yield start
 

@@ -42,8 +42,8 @@ def configure(*flags: str) -> Any:
     return args
 
 
-def grammar_manager(args: Any) -> Any:
-    scheduler = mock.Mock(server_args=args, tokenizer=TOKENIZER, model_config=model_config_of(args))
+def grammar_manager(args: Any, tokenizer: Any = TOKENIZER) -> Any:
+    scheduler = mock.Mock(server_args=args, tokenizer=tokenizer, model_config=model_config_of(args))
     scheduler.dp_tp_group.world_size = 1
     alone = SimpleNamespace(attn_dp_enabled=False, pp_rank=0, pp_size=1, pp_async_batch_depth=0)
     with mock.patch(f"{GrammarManager.__module__}.get_parallel", return_value=alone):
@@ -52,8 +52,9 @@ def grammar_manager(args: Any) -> Any:
 
 def admit(manager: Any, params: Any, prompt: Any = (1,), name: str = "request", **options: Any) -> Any:
     """The request as the scheduler has it, once its grammar is there."""
-    request = Req(name, "", array("q", prompt), params, vocab_size=len(TOKENIZER), **options)
-    request.tokenizer = TOKENIZER
+    tokenizer = manager.scheduler.tokenizer
+    request = Req(name, "", array("q", prompt), params, vocab_size=len(tokenizer), **options)
+    request.tokenizer = tokenizer
     if manager.process_req_with_grammar(request):
         futures.wait([request.grammar])
         with mock.patch(f"{Req.__module__}.get_parallel"):

@@ -17,6 +17,7 @@ import msgspec
 import uvicorn
 from sglang.srt.entrypoints import http_server
 from sglang.srt.entrypoints.engine import init_tokenizer_manager
+from sglang.srt.hf_transformers import get_tokenizer
 from sglang.srt.managers.detokenizer_manager import DetokenizerManager
 from sglang.srt.managers.io_struct import BatchStrOutput, RequestOutputStats
 from sglang.srt.managers.req_types import FINISH_ABORT
@@ -32,11 +33,12 @@ from .server import OURS
 class Core:
     """`script` is the tokens of the next replies, and `size` gives each step's. `prompt` is the last request's."""
 
-    def __init__(self, args, front_end):
-        self._manager, self._front_end, self._tasks = grammar_manager(args), front_end, set()
+    def __init__(self, args, front_end, tokenizer):
+        self._manager, self._front_end, self._tasks = grammar_manager(args, tokenizer), front_end, set()
+        self._tokenizer = tokenizer
 
     async def send(self, given):
-        self.prompt = TOKENIZER.decode(list(given.input_ids))
+        self.prompt = self._tokenizer.decode(list(given.input_ids), skip_special_tokens=False)
         request = admit(
             self._manager,
             given.sampling_params,
@@ -52,7 +54,7 @@ class Core:
         while not request.finished():
             step, script = script[: (size := self.size())], script[size:]
             for token in step if request.grammar else ():
-                mask = build_grammar_mask([request.grammar], vocab_size=len(TOKENIZER), device="cpu")
+                mask = build_grammar_mask([request.grammar], vocab_size=len(self._tokenizer), device="cpu")
                 if not mask.vocab_mask[0].allows(token):
                     request.request_finish(FINISH_ABORT("the masks ban the script", HTTPStatus(500)))
                     break
@@ -63,7 +65,7 @@ class Core:
             if not end and request.check_match_stop_str_prefix():
                 continue
             tokens = list(request.output_ids_through_stop)
-            text = TOKENIZER.decode(_trim(tokens, end), skip_special_tokens=params.skip_special_tokens)
+            text = self._tokenizer.decode(_trim(tokens, end), skip_special_tokens=params.skip_special_tokens)
             text = _trim(text, end) if end else text.rstrip("\ufffd")
             await self._send(request.rid, tokens, sent, text[len(sent_text) :], end)
             sent, sent_text = len(tokens), text
@@ -95,17 +97,18 @@ def _trim(output, end):
 
 
 @contextmanager
-def replaying(format, *flags):
-    """Gives the clients, the core, and the tokenizer."""
+def replaying(format, *flags, folder=None):
+    """Gives the clients, the core, and the tokenizer. `folder` has a model to serve under Granite's name."""
     with (
         mock.patch.dict(os.environ, CONSTRAINED_FORMAT=format),
         socket.create_server(("127.0.0.1", 0)) as listener,
         asyncio.Runner() as runner,
     ):
-        args = configure(*OURS, "--chat-template", TEMPLATE, *flags)
+        model = ("--model-path", folder) if folder else ("--chat-template", TEMPLATE)
+        args, tokenizer = configure(*OURS, *model, *flags), get_tokenizer(folder) if folder else TOKENIZER
         front_end, templates = init_tokenizer_manager(args, PortArgs.init_new(args))
         front_end.max_req_len = front_end.max_req_input_len = 4096
-        core = Core(args, front_end)
+        core = Core(args, front_end, tokenizer)
         front_end._send_one_request, front_end.event_loop = core.send, runner.get_loop()
         front_end.create_abort_task = lambda request: None  # Each would hold its connection for two seconds.
         http_server.set_global_state(http_server._GlobalState(front_end, templates, {}))
@@ -116,7 +119,7 @@ def replaying(format, *flags):
         with mock.patch.object(http_server, "_wait_and_warmup"):
             thread.start()
             try:
-                yield connect(f"http://127.0.0.1:{listener.getsockname()[1]}", 90), core, TOKENIZER
+                yield connect(f"http://127.0.0.1:{listener.getsockname()[1]}", 90), core, tokenizer
             finally:
                 server.should_exit = True
                 thread.join()

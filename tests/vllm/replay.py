@@ -14,8 +14,10 @@ from vllm import AsyncEngineArgs
 from vllm.entrypoints.common.cli_args import make_arg_parser
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
 from vllm.entrypoints.launchers.app import build_app
+from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.utils.argparse_utils import FlexibleArgumentParser
-from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason
+from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.core_client import EngineCoreClient
 from vllm.v1.request import Request
@@ -51,10 +53,11 @@ def is_allowed(manager, request, token):
 
 
 class Core:
-    """`script` is the tokens of the next replies, and `size` gives each delta's."""
+    """`script` is the tokens of the next replies, and `size` gives each delta's. `prompt` is the last request's."""
 
     def __init__(self, config):
         self.manager, self.outputs = StructuredOutputManager(config), asyncio.Queue()
+        self._tokenizer = cached_tokenizer_from_config(config.model_config)
         self.resources = mock.Mock(engine_dead=False)
 
     def __getattr__(self, name):
@@ -62,14 +65,16 @@ class Core:
 
     async def add_request_async(self, given):
         request = admit(self.manager, Request.from_engine_core_request(given, None))
-        tokens = self.script[: request.max_tokens]
-        for token in tokens if request.use_structured_output else ():
-            assert is_allowed(self.manager, request, token) and self.manager.accept_tokens(request, [token])
-        end = (
-            FinishReason.STOP
-            if tokens[-1] in request.sampling_params.all_stop_token_ids
-            else FinishReason.LENGTH
-        )
+        self.prompt = self._tokenizer.decode(list(given.prompt_token_ids), skip_special_tokens=False)
+        for token in self.script:
+            if request.use_structured_output:
+                assert is_allowed(self.manager, request, token)
+                assert self.manager.accept_tokens(request, [token])
+            request.append_output_token_ids(token)
+            if check_stop(request, 4096):
+                break
+        tokens, end = list(request.output_token_ids), request.get_finished_reason()
+        assert end is not None, "the script ends before the reply does"
         while tokens:
             delta, tokens = tokens[: (size := self.size())], tokens[size:]
             self.outputs.put_nowait(
@@ -84,11 +89,10 @@ class Core:
 
 
 @contextmanager
-def replaying(format, *flags):
-    """Gives the clients, the core, and the tokenizer."""
-    args = parse_flags(
-        *OURS, "--chat-template", TEMPLATE, "--additional-config.constrained_format", format, *flags
-    )
+def replaying(format, *flags, folder=None):
+    """Gives the clients, the core, and the tokenizer. `folder` has a model to serve under Granite's name."""
+    model = ("--model", folder, "--served-model-name", GRANITE) if folder else ("--chat-template", TEMPLATE)
+    args = parse_flags(*OURS, *model, "--additional-config.constrained_format", format, *flags)
     config = AsyncEngineArgs.from_cli_args(args).create_engine_config()
     core = Core(config)
     with mock.patch.object(EngineCoreClient, "make_async_mp_client", return_value=core):

@@ -7,7 +7,7 @@ install="$1/bin/python -m pip install -q --no-compile --no-warn-conflicts"
 $install torch==2.13.0 transformers==5.19.0 tokenizers==0.23.2 apache-tvm-ffi==0.1.11 \
     openai==2.8.0 openai-harmony==0.0.4 'meteorjson>=3.13,<4' 'pillow<13' soundfile==0.13.1 \
     sentencepiece==0.2.1 numba==0.65.1 'llguidance<2' aiohttp anthropic blake3 dill einops fastapi \
-    gguf jsonschema loguru msgspec ninja partial_json_parser prometheus-client psutil pybase64 \
+    gguf jsonschema loguru mistral_common==1.13.1 msgspec ninja partial_json_parser prometheus-client psutil pybase64 \
     pydantic python-dateutil python-multipart pyzmq requests setproctitle uvicorn uvloop \
     watchfiles xxhash zstandard
 rm -rf "$1/rig"
