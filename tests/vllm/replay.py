@@ -36,7 +36,8 @@ def parse_flags(*flags):
 
 
 def configure(*flags):
-    return AsyncEngineArgs.from_cli_args(parse_flags(*flags)).create_engine_config()
+    args = parse_flags(*flags)  # This loads the plugin, which wraps the method below.
+    return AsyncEngineArgs.from_cli_args(args).create_engine_config()
 
 
 def admit(manager, request):
