@@ -47,10 +47,18 @@ class Parser:
         """Reads the next piece of the reply, and gives the deltas that it makes certain."""
         if self._error or self.finish_reason:
             raise self._error or RuntimeError("the parser has finished")
-        data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(memoryview(text))
-        offset = len(self._data)
+        data: Any = text
+        if type(data) is not bytes:
+            data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(memoryview(text))
+        offset, threads = len(self._data), self._threads
         self._data += data
-        self._threads, read = walk(self._threads, data, offset)
+        if len(threads) == 1 and self._written == offset and threads[0][2] is self._root:
+            position, read = threads[0][0].run(data, 0)
+            if 0 < read == len(data) and position is threads[0][0] and data.isascii():  # as most of a long text is
+                self._written, self._writer.in_prefix = offset + read, False
+                self._writer.text(data.decode())
+                return self._writer.take_deltas()
+        self._threads, read = walk(threads, data, offset)
         if read < len(data):
             raise self._fail(None, offset + read)
         self._advance()

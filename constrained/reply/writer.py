@@ -121,8 +121,8 @@ class Writer:
             if isinstance(target, str):
                 deltas.append({target: text})
             else:
-                body = call.as_dict(text) if call else {"function": {"arguments": text}}
-                deltas.append({"tool_calls": [{"index": target, **body}]})
+                head = {"index": target, **call.as_dict(text)} if call else None
+                deltas.append({"tool_calls": [head or {"index": target, "function": {"arguments": text}}]})
         self._deltas.clear()
         return deltas
 

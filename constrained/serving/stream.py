@@ -21,7 +21,7 @@ class TokenStream:
 
     def __init__(self, grammar: Grammar, stops: Collection[int], has_stop_strings: bool = False) -> None:
         self._parser = grammar.parser()
-        self._token_bytes = grammar.compiler.token_bytes
+        self._texts = grammar.compiler._vocabulary.texts
         self._stops = stops
         self._is_wary = has_stop_strings
         self._data = b""  # not yet parsed
@@ -40,11 +40,13 @@ class TokenStream:
         parser = self._parser
         if parser.finish_reason:  # An engine that is told to ignore its stop token writes on.
             return []
+        if len(tokens) == 1 and not (is_last or self._is_wary or tokens[0] in self._stops):
+            return self._ready(parser.feed(self._texts[tokens[0]]))
         has_stopped = False
         for token in tokens:
             if has_stopped := token in self._stops:
                 break
-            self._data += self._token_bytes(token)
+            self._data += self._texts[token]
         size = len(self._data)
         if self._is_wary and not has_stopped:
             self._released += len(text.encode(errors="replace"))

@@ -20,7 +20,10 @@ _VALUES = [
     {"enum": ["a"]},
     {"type": ["string", "null"]},
     {"type": "object", "additionalProperties": _PLAIN[0]},
+    {**_CLOSED, "properties": {"a": _PLAIN[1], "b": _PLAIN[0]}},
+    {"type": "array", "items": {**_CLOSED, "properties": {"a": _PLAIN[0], "b": _PLAIN[1]}}},
 ]
+_NUMBER_STATES = 300  # enough for about seven digits
 
 
 def warm_up(compile: Callable[[Any], StepTable]) -> None:
@@ -41,7 +44,7 @@ def _explore(table: StepTable) -> None:
             for index, inner in position.places if type(position) is Along else [(0, position)]:
                 lexeme = (rest, index, getattr(position, "parts", None))
                 for target, byte in _ways(inner).items() if inner and not rest.shadow else ():
-                    room = 80 if isinstance(getattr(inner, "language", None), Numbers) else 3
+                    room = _NUMBER_STATES if isinstance(getattr(inner, "language", None), Numbers) else 3
                     if (target, lexeme) not in seen and (type(inner) is Word or visits[lexeme] < room):
                         seen.add((target, lexeme))
                         visits[lexeme] += 1
@@ -49,7 +52,8 @@ def _explore(table: StepTable) -> None:
 
 
 def _ways(position: Any) -> dict[Any, int]:
-    """An ASCII byte for each next position. Words are left unescaped, and numbers without an exponent."""
+    """A byte for each next position, in ASCII unless it is a word's. Words are left unescaped, and numbers without an exponent."""
     skipped = b"eE" if isinstance(getattr(position, "language", None), Numbers) else b""
     skipped += bytes([BACKSLASH]) if type(position) is Word and position.words.escapes else b""
-    return {target: byte for byte, target in position.edges().items() if byte < 0x80 and byte not in skipped}
+    end = 0x100 if type(position) is Word else 0x80
+    return {target: byte for byte, target in position.edges().items() if byte < end and byte not in skipped}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import (
@@ -122,6 +122,25 @@ def _feed(stream: TokenStream, tokens: Sequence[int], text: str, is_last: bool) 
         raise GenerationError(f"the model's reply is not valid: {error.reason}") from None
 
 
+def _maker(model: Any) -> Callable[[dict[str, Any]], Any]:
+    """Makes a pydantic model as `model_construct` does, in a third of the time. Validating costs more than parsing."""
+    blank = model.model_construct()
+    defaults, has_extra, put = vars(blank), blank.__pydantic_extra__ is not None, object.__setattr__
+
+    def make(fields: dict[str, Any]) -> Any:
+        made = model.__new__(model)
+        put(made, "__dict__", defaults | fields)
+        put(made, "__pydantic_fields_set__", set(fields))
+        put(made, "__pydantic_extra__", {} if has_extra else None)
+        put(made, "__pydantic_private__", None)
+        return made
+
+    return make
+
+
+_message, _call, _function = map(_maker, (DeltaMessage, DeltaToolCall, DeltaFunctionCall))
+
+
 def _merge(deltas: list[Delta], has_reasoning: bool) -> Any:
     fields: dict[str, Any] = {}
     for delta in deltas:
@@ -131,7 +150,9 @@ def _merge(deltas: list[Delta], has_reasoning: bool) -> Any:
             if calls and calls[-1].index == call["index"]:
                 calls[-1].function.arguments += call["function"]["arguments"]
             else:
-                calls.append(DeltaToolCall(**call | {"function": DeltaFunctionCall(**call["function"])}))
+                calls.append(_call(call | {"function": _function(call["function"])}))
         elif field == "content" or has_reasoning:
             fields[field] = fields.get(field, "") + value
-    return DeltaMessage(**fields) if fields else None
+    if "tool_calls" in fields:
+        return _message(fields)
+    return DeltaMessage(**fields) if fields else None  # with a list of calls of its own
