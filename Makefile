@@ -12,7 +12,7 @@ IN_SGLANG := set -a && . tests/sglang/rig/environment && $(SGLANG)/bin/python -m
 # Leaves out the tests that start servers of their own.
 SHARED := --ignore-glob '*/test_setups.py' --ignore tests/servers/test_thinking.py
 
-.PHONY: demo test lint conformance bench bench-schemas bench-gpu
+.PHONY: demo test lint conformance bench bench-gpu
 .PHONY: serve-vllm test-vllm test-vllm-shared bench-vllm serve-sglang test-sglang test-sglang-shared bench-sglang
 
 demo: .venv/ready
@@ -51,23 +51,18 @@ conformance: .venv/ready
 	$(BIN)/python -m tests.conformance $(or $(DATA),$(error set DATA to the folder with cases/, formats/ and data/))
 	$(BIN)/python -m tests.schema_conformance $(DATA)/data
 
-bench: .venv/ready
-	$(BIN)/python -m benchmarks.masks $(or $(BFCL),$(error set BFCL to the file of requests))
-	$(BIN)/python -m benchmarks.drafts $(BFCL)
-	$(BIN)/python -m benchmarks.propose $(BFCL)
-	$(BIN)/python -m benchmarks.generate $(BFCL)
-	$(BIN)/python -m benchmarks.interfaces
-	$(BIN)/python -m benchmarks.large
+NEEDS_BFCL = $(or $(BFCL),$(error set BFCL to the file of requests))
+NEEDS_SCHEMAS = $(or $(SCHEMAS),$(error set SCHEMAS to the file of schemas))
 
-bench-schemas: .venv/ready
-	$(BIN)/python -m benchmarks.schemas $(or $(SCHEMAS),$(error set SCHEMAS to the file of schemas))
+bench: .venv/ready $(VLLM)/ready $(SGLANG)/ready
+	$(BIN)/python -m benchmarks $(NEEDS_BFCL) $(NEEDS_SCHEMAS)
 
 bench-vllm: $(VLLM)/ready
-	$(IN_VLLM) benchmarks.vllm_manager $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(IN_VLLM) benchmarks.vllm_manager $(NEEDS_BFCL)
 	$(IN_VLLM) benchmarks.server $(BFCL)
 
 bench-sglang: $(SGLANG)/ready
-	$(IN_SGLANG) benchmarks.sglang_masks $(or $(BFCL),$(error set BFCL to the file of requests))
+	$(IN_SGLANG) benchmarks.sglang_masks $(NEEDS_BFCL)
 	$(IN_SGLANG) benchmarks.server $(BFCL)
 
 bench-gpu: .venv/ready

@@ -5,12 +5,24 @@ import torch
 from transformers import AutoTokenizer
 
 import constrained
+from constrained.limits import LIMITS
 
 from . import vocabularies
-from .support import GRANITE
+from .support import GRANITE, SMALLEST_CACHES
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that spin on each other's cores take twenty times as long.
     torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--smallest-caches", action="store_true", help="evict from every cache all the time")
+
+
+def pytest_configure(config):
+    if config.getoption("--smallest-caches"):
+        for cache, size in SMALLEST_CACHES:
+            cache.max_bytes = size
+        object.__setattr__(LIMITS, "grammar_cache_bytes", 0)  # for each Compiler to come
 
 
 @pytest.fixture(scope="session")

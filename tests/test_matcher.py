@@ -16,7 +16,6 @@ from transformers import PreTrainedTokenizerFast
 
 import constrained
 from constrained import ReplySpec, TokenizerError
-from constrained.automaton import spelling
 from constrained.automaton.positions import start
 from constrained.automaton.states import Automaton
 from constrained.grammar.text import whitespace
@@ -24,7 +23,7 @@ from constrained.tokens.splits import Splitter
 from constrained.tokens.steps import StepTable
 
 from . import replies, vocabularies, walks
-from .support import FORMATS, admits, allowed, plain, same, stream, tool
+from .support import FORMATS, SMALLEST_CACHES, admits, allowed, plain, same, stream, tool
 
 TOOLS = [tool(a="string")]
 OPEN_STRING = '<tool_call>\n{"name": "f", "arguments": {"a": "'
@@ -211,13 +210,7 @@ def test_neither_threads_nor_eviction_change_an_answer(compiler, monkeypatch, is
     expected = [masks_along(compiler, seed) for seed in range(16)]
     fresh = constrained.Compiler(vocabularies.byte_level(), "qwen3", compiler.vocab_size)
     if is_tiny:
-        for cache, size in (
-            (Automaton, 3000),
-            (StepTable, 3000),
-            (Splitter, 1_500_000),
-            (spelling.POOL, 300_000),
-            (fresh._grammars, 1),
-        ):
+        for cache, size in *SMALLEST_CACHES, (fresh._grammars, 0):
             monkeypatch.setattr(cache, "max_bytes", size)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

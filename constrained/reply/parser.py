@@ -54,7 +54,9 @@ class Parser:
         self._data += data
         if len(threads) == 1 and self._written == offset and threads[0][2] is self._root:
             position, read = threads[0][0].run(data, 0)
-            if 0 < read == len(data) and position is threads[0][0] and data.isascii():  # as most of a long text is
+            if (
+                0 < read == len(data) and position is threads[0][0] and data.isascii()
+            ):  # as most of a long text is
                 self._written, self._writer.in_prefix = offset + read, False
                 self._writer.text(data.decode())
                 return self._writer.take_deltas()

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import json
+import logging
 import operator
+import time
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -21,6 +24,7 @@ from .turns import text_of
 
 _TAIL = 64  # tokens at a prompt's end that can hold a reasoning block's markers
 _TOKEN_CHARACTERS = 8
+_REPORT_SECONDS = 60
 
 
 def _machine(format: Format, body: str) -> Machine:
@@ -45,6 +49,13 @@ class Host:
         self.stops = self.stops_with(stops)
         self.reasons = bool(self._format.reasoning_opener and self._format.reasoning_closer)
         self._closer = compiler._vocabulary.encode(b"", self._format.reasoning_closer.encode())
+        self._next_report = 0.0
+
+    def report(self, logger: logging.Logger) -> None:
+        """Logs the counters, at most once a minute. An engine calls it for each request."""
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _REPORT_SECONDS
+            logger.info("constrained counters: %s", json.dumps(self.compiler.stats()))
 
     def stops_with(self, tokens: Iterable[int] | None) -> frozenset[int]:
         """An id past the vocabulary is never sampled, and so stops nothing."""

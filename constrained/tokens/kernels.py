@@ -13,6 +13,17 @@ import numpy as np
 from numba import carray, njit, typeof, types  # type: ignore[attr-defined]
 from numba.extending import intrinsic
 
+
+def _can_cache() -> bool:
+    """On a read-only install with no home to write to, numba refuses to. Each start then compiles."""
+    try:
+        njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+_CAN_CACHE = _can_cache()
 DEAD = 0  # the table's row for no position
 _BANNED = np.float32(-np.inf)
 
@@ -23,7 +34,7 @@ FILLED, BOUNDARY, LABEL, LOOPS = range(4)  # The facts of a row. The last is two
 @njit(
     "UniTuple(int64, 2)(int32[::1], uint8[::1], int64[:, ::1], int32[:, ::1], int64[:, ::1], int32[:, ::1], "
     "int64, int64, boolean)",
-    cache=True,
+    cache=_CAN_CACHE,
 )
 def scan(
     first: Any, labels: Any, below: Any, table: Any, facts: Any, queue: Any, done: int, size: int, skips: bool
@@ -52,7 +63,7 @@ def scan(
     return done, size
 
 
-@njit("int64(int32[:, ::1], int32[::1], int32[:, ::1], int64, int64, int32[:, ::1])", cache=True)
+@njit("int64(int32[:, ::1], int32[::1], int32[:, ::1], int64, int64, int32[:, ::1])", cache=_CAN_CACHE)
 def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any) -> int:
     """Sets the bits of the tokens that a scan from `starts` nodes met, and says how many meetings there were.
 
@@ -69,7 +80,7 @@ def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any
     return total
 
 
-@njit("int32[::1](int32[::1], int64)", cache=True)
+@njit("int32[::1](int32[::1], int64)", cache=_CAN_CACHE)
 def unpack(bits: Any, count: int) -> Any:
     """The indexes of the bits that are set, of which there are `count` at most."""
     found, size = np.empty(count, np.int32), 0
@@ -89,7 +100,7 @@ def unpack(bits: Any, count: int) -> Any:
         types.Array(types.uint8, 1, "C", readonly=True),
         types.int32[:, ::1],
     ),
-    cache=True,
+    cache=_CAN_CACHE,
 )
 def find_exits(queue: Any, size: int, facts: Any, leads_on: Any, exits: Any) -> int:
     """Copies the visits where the lexeme can end and a token can go on, with the label in place of the row."""
@@ -102,7 +113,7 @@ def find_exits(queue: Any, size: int, facts: Any, leads_on: Any, exits: Any) -> 
     return found
 
 
-@njit("void(int64[::1], uint8[::1], int32[::1], int32[:, ::1], int64[:, ::1])", cache=True)
+@njit("void(int64[::1], uint8[::1], int32[::1], int32[:, ::1], int64[:, ::1])", cache=_CAN_CACHE)
 def summarise(parents: Any, labels: Any, counts: Any, spans: Any, below: Any) -> None:
     """Fills a Trie's `spans` and `below`, from the number of tokens that end at each node."""
     sizes = counts.copy()
@@ -121,7 +132,7 @@ def summarise(parents: Any, labels: Any, counts: Any, spans: Any, below: Any) ->
             free[parents[node]] = spans[node, 2]
 
 
-@njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=True)
+@njit(types.void(types.int32[::1], types.Array(types.int32, 1, "C", readonly=True)), cache=_CAN_CACHE)
 def set_bits(row: Any, tokens: Any) -> None:
     for token in tokens:
         row[token >> 5] |= 1 << (token & 31)
@@ -147,7 +158,7 @@ OPEN_CODE = struct.pack("<iQ", -1, 0)
 SKIP_CODE = struct.pack("<iQ", -1, 1)  # Leaves the row as it is.
 
 
-@njit(types.void(types.int32[:, :], typeof(b"")), cache=True)
+@njit(types.void(types.int32[:, :], typeof(b"")), cache=_CAN_CACHE)
 def _fill_rows(bitmask: Any, codes: Any) -> None:
     """Writes a whole row for each code, and allows there the int32 tokens that follow the code.
 
@@ -180,7 +191,7 @@ def _fill_rows(bitmask: Any, codes: Any) -> None:
 fill_rows = _fill_rows.get_overload(_fill_rows.signatures[0])
 
 
-@njit("void(int32[:, ::1], int32[:, ::1], float32[:, ::1])", cache=True)
+@njit("void(int32[:, ::1], int32[:, ::1], float32[:, ::1])", cache=_CAN_CACHE)
 def mask_logits(table: Any, records: Any, logits: Any) -> None:
     """A MaskTable's kernel for the CPU."""
     width = logits.shape[1]

@@ -52,7 +52,7 @@ def _explore(table: StepTable) -> None:
 
 
 def _ways(position: Any) -> dict[Any, int]:
-    """A byte for each next position, in ASCII unless it is a word's. Words are left unescaped, and numbers without an exponent."""
+    """A byte for each next position. Words are left unescaped, numbers without an exponent, and the rest in ASCII."""
     skipped = b"eE" if isinstance(getattr(position, "language", None), Numbers) else b""
     skipped += bytes([BACKSLASH]) if type(position) is Word and position.words.escapes else b""
     end = 0x100 if type(position) is Word else 0x80

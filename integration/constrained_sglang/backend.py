@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from .grammars import Compiled, ForeignGrammar, Grammar, OurGrammar
 from .minimum import MinimumMatcher
 from .tables import Tables
 
+_LOG = logging.getLogger(__name__)
 Key = tuple[str, str]  # a kind of constraint, and its text
 
 
@@ -35,6 +37,7 @@ class Backend(BaseGrammarBackend):
         )
 
     def get_request_grammar_key(self, key: Key, **request: Any) -> Key:
+        self.host.report(_LOG)
         return key if is_payload(key[1]) else self._stock.get_request_grammar_key(key, **request)
 
     def _init_value_dispatch(self, key: Key, require_reasoning: bool) -> Any:
