@@ -81,7 +81,7 @@ def main() -> None:
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     sources, compiler = read_bfcl(options.bfcl, options.seed), constrained.Compiler(tokenizer)
     size, base, sample = options.requests // _ROUNDS, _resident(), dict[int, bytes]()
-    print(f"{'requests':>10}{'MiB more':>10}{'ms of CPU each':>16}")
+    print(f"{'requests':>10}{'MiB more':>10}{'of it, scans':>14}{'ms of CPU each':>16}")
     with ThreadPoolExecutor(options.threads) as pool:
         for first in tqdm(range(0, size * _ROUNDS, size), leave=False, disable=None):
             start, indexes = time.process_time(), range(first, first + size)
@@ -90,7 +90,8 @@ def main() -> None:
                 index: digest for index, digest in zip(indexes, digests, strict=True) if index % _SAMPLED == 0
             }
             spent = 1000 * (time.process_time() - start) / size
-            tqdm.write(f"{first + size:10,}{_resident() - base:10}{spent:16.2f}")
+            scans = compiler.stats()["vocabulary_bytes"] >> 20
+            tqdm.write(f"{first + size:10,}{_resident() - base:10}{scans:14}{spent:16.2f}")
     grown, budget = _resident() - base, LIMITS.cache_bytes >> 20
     print(compiler.stats())
     fresh = constrained.Compiler(tokenizer)

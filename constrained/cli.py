@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
-from io import BufferedReader
-from typing import Any, cast
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from .display import Display, caret, trace
-from .errors import ConstrainedError, LimitError, ParseError
+from .errors import ConstrainedError, ParseError
 from .grammar.format import builtin_formats, load_format
-from .limits import LIMITS
+from .inputs import read_json, read_texts
 from .reply.parser import Parser
 from .reply.tracer import Tracer
 from .reply.writer import Delta
@@ -102,42 +100,6 @@ def _arguments() -> argparse.ArgumentParser:
     return top
 
 
-def _chunks(path: str) -> Iterator[bytes]:
-    """A file's bytes, as they arrive."""
-    with nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == "-" else open(path, "rb") as file:
-        yield from iter(lambda: file.read1(1 << 16), b"")
-
-
-def _texts(path: str, what: str) -> Iterator[str]:
-    try:
-        yield from codecs.iterdecode(_chunks(path), "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ConstrainedError(f"{what} is not UTF-8 text: {error}") from None
-
-
-def _load(path: str) -> Any:
-    name = "standard input" if path == "-" else path
-    data = bytearray()
-    for chunk in _chunks(path):
-        data += chunk
-        if len(data) > LIMITS.file_bytes:
-            raise LimitError(f"{name} is over {LIMITS.file_bytes >> 20} MiB")
-    try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
-    except RecursionError:
-        raise ConstrainedError(f"{name} is nested too deeply") from None
-    except ValueError as error:
-        raise ConstrainedError(f"{name} is not valid JSON: {error}") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if members.setdefault(key, value) is not value and members[key] != value:
-            raise ValueError(f"one object gives the key {key!r} two values")
-    return members
-
-
 def _body(tools: Any) -> dict[str, Any]:
     """A request body brings its own settings."""
     body = tools if isinstance(tools, dict) else {}
@@ -152,7 +114,7 @@ def _body(tools: Any) -> dict[str, Any]:
 
 def _request(options: argparse.Namespace) -> dict[str, Any]:
     """Options win over a body's settings."""
-    request = _body(_load(options.tools))
+    request = _body(read_json(options.tools))
     request["tool_choice"] = options.tool_choice or request["tool_choice"]
     return request | ({"parallel_tool_calls": False} if options.no_parallel else {})
 
@@ -165,9 +127,9 @@ def _spec(options: argparse.Namespace) -> ReplySpec:
 def _check(options: argparse.Namespace) -> None:
     """Say for each tool what is enforced, what is relaxed and what is wrong."""
     if options.schema is not None:
-        reports = [("schema", findings(_load(options.schema), None))]
+        reports = [("schema", findings(read_json(options.schema), None))]
     else:
-        reports = list(request_findings(**_body(_load(options.tools)), format=options.format))
+        reports = list(request_findings(**_body(read_json(options.tools)), format=options.format))
     for title, found in reports:
         print(
             title, *(f"  {verdict:9}{pointer or '/'}: {text}" for verdict, pointer, text in found), sep="\n"
@@ -187,7 +149,7 @@ def _compile(options: argparse.Namespace) -> None:
             or options.prefix
         ):
             raise ConstrainedError("--schema gives bare JSON, and takes no option but --relax")
-        machine = schema_machine(_load(options.schema), options.relax)
+        machine = schema_machine(read_json(options.schema), options.relax)
         ebnf, relaxed = ebnf_of(machine), machine.request.relaxed
     elif options.format is None:
         raise ConstrainedError(f"TOOLS needs --format: {', '.join(builtin_formats())}, or a grammar file")
@@ -212,7 +174,7 @@ def _parse(options: argparse.Namespace) -> None:
     parser = Parser(machine, tracer := Tracer(machine) if options.trace else None)
     emit = _print_delta if options.stream else lambda delta: None
     try:
-        for text in _texts(options.file, "the reply"):
+        for text in read_texts(options.file, "the reply"):
             for piece in text if tracer else [text]:  # A trace then gets as far as an error.
                 for delta in parser.feed(piece):
                     emit(delta)
@@ -280,7 +242,7 @@ def _check_format(options: argparse.Namespace) -> None:
 
     tokenizer = load_tokenizer(options.model)
     if options.template:
-        tokenizer.chat_template = "".join(_texts(options.template, "the template"))
+        tokenizer.chat_template = "".join(read_texts(options.template, "the template"))
     evidence = Evidence(tokenizer, Vocabulary(tokenizer, None))
     format, wrong = evidence.settle(format), []
     if evidence.prober.read(format, CALL) is None:

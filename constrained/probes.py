@@ -69,7 +69,7 @@ class Prober:
 
     def render(self, *messages: dict[str, Any], **options: Any) -> str:
         try:
-            return self._vocabulary.chat(list(messages), **options)[0]
+            return str(self._vocabulary.render(list(messages), **options))
         except (
             Exception
         ) as error:  # A template is a program, and may refuse a probe in any way. Others remain.

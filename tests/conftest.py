@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 
 import pytest
 import torch
@@ -23,6 +24,7 @@ def pytest_configure(config):
         for cache, size in SMALLEST_CACHES:
             cache.max_bytes = size
         object.__setattr__(LIMITS, "grammar_cache_bytes", 0)  # for each Compiler to come
+        import_module("constrained.compiler").warm_up = lambda compile: None  # Nothing of it would be kept.
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,8 @@ import re
 from functools import cache
 
 import pytest
-from transformers import AutoTokenizer, MistralCommonBackend
+import torch
+from transformers import AutoTokenizer, MistralCommonBackend, MistralConfig, MistralForCausalLM
 
 import constrained
 from constrained.tokens.vocabulary import Vocabulary
@@ -173,3 +174,17 @@ def test_tekken_converted_to_a_fast_tokenizer_is_the_same_vocabulary(tmp_path, c
     assert converted.texts == texts
     assert (converted.added, converted.special) == (native.added, native.special)
     assert converted.encode(b"", text) == native.encode(b"", text)
+
+
+def test_generate_takes_a_makers_tokenizer(load):
+    """The weights are random, so only the masks can have made the call."""
+    tokenizer, texts = load("sentencepiece")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = MistralConfig(vocab_size=len(texts), num_attention_heads=2, num_key_value_heads=2, **sizes)
+    messages, tools = [{"role": "user", "content": "Hi"}], [tool("get_wealth")]
+    reply = constrained.generate(
+        MistralForCausalLM(config), tokenizer, messages, tools, tool_choice="get_wealth"
+    )
+    [call] = reply.message["tool_calls"]
+    assert call["function"]["name"] == "get_wealth" and re.fullmatch("[a-zA-Z0-9]{9}", call["id"])

@@ -61,7 +61,7 @@ def generate(
     ):
         raise ConstrainedError("the model has no chat template")
     compiler = _compiler(tokenizer, format, runner.width, _version(tokenizer, format))
-    prompt, ids = _render(compiler, messages, tools, options)
+    prompt, ids = _render(compiler, tokenizer, messages, tools, options)
     room = runner.context - len(ids)
     if room < 1:
         raise ConstrainedError(f"the prompt and the tools are {1 - room} tokens too long for the model")
@@ -85,12 +85,15 @@ def _check_count(name: str, value: Any, least: int, most: int | None) -> None:
 
 
 def _render(
-    compiler: Compiler, messages: Any, tools: Any, options: Mapping[str, Any]
+    compiler: Compiler, tokenizer: Any, messages: Any, tools: Any, options: Mapping[str, Any]
 ) -> tuple[str, list[int]]:
     try:
-        prompt, ids = compiler._vocabulary.chat(
-            messages, tools=tools or None, add_generation_prompt=True, **options
-        )
+        options = {**options, "tools": tools or None, "add_generation_prompt": True}
+        prompt = compiler._vocabulary.render(messages, **options)
+        if is_native(tokenizer):  # It would encode its control tokens as plain text.
+            ids = tokenizer.apply_chat_template(messages, tokenize=True, return_dict=False, **options)
+        else:
+            ids = tokenizer.encode(prompt, add_special_tokens=False)
     except Exception as error:  # A template is a program, and fails in any way.
         raise ConstrainedError(
             f"the model's chat template or tokenizer refuses the request: {error}"

@@ -7,6 +7,7 @@ import string
 from functools import lru_cache, partial
 from itertools import takewhile
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from ..schema.dialect import escape
 from ..schema.pattern import ANY_TEXT, Pattern
 from ..schema.proofs import children, has_enough, needed
 from ..schema.shapes import Array, Node, Object, Shape, Strings
-from .ir import EMPTY, Chars, Mark, Record, Rule, Syntax, Term, Then, choice, sequence, words
+from .ir import EMPTY, Chars, Mark, Record, Rule, Syntax, Term, Then, Words, choice, sequence, words
 from .links import Links, parts_of, split
 from .styles import Style
 from .syntax import Expression
@@ -95,7 +96,7 @@ class _Terms:
         self._layout = layout
         self._values: dict[Notation, Values] = {}
         self._built: dict[tuple[Expression, Node], Term] = {}
-        self.keys: dict[object, dict[object, object]] = {}  # for each _Pairs
+        self.keys: dict[_Pairs, dict[Any, Words]] = {}
 
     def builtin(self, node: Node, part: Expression) -> Term:
         if style := self._layout.styles.get(part):
@@ -152,7 +153,7 @@ class _Pairs:
         )
 
     def term(self, terms: _Terms, node: Node) -> Term:
-        known: dict = terms.keys.setdefault(self, {})  # type: ignore[type-arg]
+        known = terms.keys.setdefault(self, {})
         syntax = Syntax(self._key, self._before_first, self._before_next, partial(self._value, terms), known)
         shapes = [shape for shape in node.shapes if isinstance(shape, Object)]
         if self._item_keys and any(isinstance(shape, Array) for shape in node.shapes):

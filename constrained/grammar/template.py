@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import groupby
+from typing import cast
 
 from ..schema.keywords import Hard
 from ..schema.regex import BadPattern
 from ..schema.search import compile_pattern
-from .ir import EMPTY, Chars, Mark, Rule, Term, Words, choice, literal, sequence, stretch
+from .ir import EMPTY, Chars, Mark, Measured, Rule, Term, Words, choice, literal, sequence, stretch
 from .syntax import Expression
 from .text import whitespace
 
@@ -24,7 +25,7 @@ def terminal(atom: Expression) -> Words | Chars:
         chars = _matching(atom.pattern)
     except (BadPattern, Hard) as error:
         raise atom.error(f"@match can't take this regular expression: {error}") from None
-    fits = chars.language.fits  # type: ignore[attr-defined]
+    fits = cast(Measured, chars.language).fits
     if not fits(chars.state, chars.least, chars.most) or (not chars.least and fits(chars.state, 0, 0)):
         raise atom.error("@match must match some text, and not the empty one")
     return chars

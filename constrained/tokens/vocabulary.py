@@ -84,14 +84,13 @@ class Vocabulary:
             offset += len(piece)
         return self.encode(b"", data) if before and not tokens else tokens
 
-    def chat(self, messages: Any, **options: Any) -> tuple[str, list[int]]:
-        """A conversation as the chat template writes it, and its tokens."""
+    def render(self, messages: Any, **options: Any) -> Any:
+        """A conversation as the chat template writes it."""
         apply = self._tokenizer.apply_chat_template
-        if self._native:  # It renders tokens. Its text is their names, which it would not encode back.
+        if self._native:  # It renders tokens. As text it would give their names.
             ids = apply(messages, tokenize=True, return_dict=False, **options)
-            return self.join(ids).decode(errors="replace"), ids
-        text = apply(messages, tokenize=False, **options)
-        return text, self._tokenizer.encode(text, add_special_tokens=False)
+            return self.join(ids).decode(errors="replace")
+        return apply(messages, tokenize=False, **options)
 
     def join(self, tokens: Iterable[int]) -> bytes:
         """Ids past the vocabulary stand for images and the like, and have no bytes."""

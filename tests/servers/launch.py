@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TEMPLATE = str(Path(__file__).with_name("thinking.jinja"))
+LOGS: dict[str, Path] = {}  # by the server's URL, while it runs
 _START_SECONDS = 400
 
 
@@ -50,6 +51,7 @@ def launch(rig: Path, *flags: str, **variables: str) -> Iterator[str]:
                 time.sleep(1)
             else:
                 raise TimeoutError(Path(log.name).read_text(errors="replace"))
+            LOGS[url] = Path(log.name)
             yield url
             if process.poll() is not None:
                 raise ChildProcessError(Path(log.name).read_text(errors="replace")[-8000:])

@@ -16,6 +16,7 @@ from constrained.serving.payload import Payload
 from ..support import GRANITE, tool
 from . import SERVER, of_server
 from .clients import ENDS, Answer, ask, chat_choices, connect, every_way
+from .launch import LOGS
 
 server = of_server("server")
 constraint = server.constraint
@@ -287,3 +288,9 @@ def test_tokens_after_an_ignored_stop_and_a_budget_that_the_model_has_no_use_for
         lambda: ask(clients, "messages", True, OSLO, TOOLS, max_tokens=2000, budget=1024),
     )
     assert (ignoring, thinking.calls) == (Answer("length", calls=CALLS[:1]), CALLS[:1])
+
+
+def test_the_engine_logs_its_counters(url, clients):
+    ask(clients, "chat", False, OSLO, TOOLS)
+    [line, *_] = re.findall(r"constrained counters: (\{.*\})", LOGS[url].read_text(errors="replace"))
+    assert json.loads(line)["grammars"]["entries"] > 0
