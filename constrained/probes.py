@@ -64,15 +64,13 @@ class Prober:
     def __init__(self, vocabulary: Vocabulary, eos: str | None) -> None:
         self._vocabulary = vocabulary
         self._eos = eos
-        self.refusal = ""  # the first, as the end of a message
+        self.refusal = ""  # why the template first refused, as the end of a message
         self._turns: dict[tuple[str, Ids | None], list[str]] = {}
 
     def render(self, *messages: dict[str, Any], **options: Any) -> str:
         try:
             return str(self._vocabulary.render(list(messages), **options))
-        except (
-            Exception
-        ) as error:  # A template is a program, and may refuse a probe in any way. Others remain.
+        except Exception as error:  # A template is a program, and may refuse a probe in any way.
             self.refusal = self.refusal or f": {error}"
             return ""
 
