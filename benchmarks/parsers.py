@@ -33,12 +33,8 @@ _STOCK = {
     "gemma4": "gemma4",
     "pythonic": "pythonic",
 }
-_SIZES = (
-    30,
-    1000,
-    10_000,
-    1_000_000,
-)  # of the argument. vLLM's parsers skip the last, as some are quadratic.
+# Of the argument. vLLM's parsers skip the last, as some take quadratic time.
+_SIZES = (30, 1000, 10_000, 1_000_000)
 _PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}, "text": {"type": "string"}}}
 _TOOLS = [{"type": "function", "function": {"name": "write", "parameters": _PARAMETERS}}]
 

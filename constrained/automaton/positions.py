@@ -183,9 +183,7 @@ class Along(Pooled):
     places: tuple[tuple[int, Any], ...]
     label: int | None
     spent: bool
-    _string: (
-        Spelled | None
-    )  # the inside of a string, which is skipped in bulk up to where a quote could begin
+    _string: Spelled | None  # a string's inside, which is skipped in bulk up to where a quote could begin
     follow: ClassVar[bytes] = ANY_BYTE
 
     def _find_edges(self) -> dict[int, Any]:

@@ -246,7 +246,6 @@ def merge(threads: Iterable[tuple[Position, State, Any]]) -> list[tuple[Position
     ]
 
 
-_LOOPS = frozenset(
-    {Rule, Record, Members, Series, Items}
-)  # Every cycle of a grammar passes through one of these.
+# Every cycle of a grammar passes through one of these.
+_LOOPS = frozenset({Rule, Record, Members, Series, Items})
 _RAW = Mark.RAW
