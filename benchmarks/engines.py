@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any, TypeVar
 
 import llguidance
 import llguidance.hf
@@ -20,6 +21,7 @@ import constrained
 
 from .workloads import Tools
 
+Rival = TypeVar("Rival")
 Driver = tuple[
     Callable[[Any, Any], object], tuple[Any, Any], Callable[[int], bool]
 ]  # fill, its target, accept
@@ -41,6 +43,11 @@ class Engine:
             if not accept(token):
                 return False
         return True
+
+
+def in_turn(engines: Sequence[Rival], turn: int) -> list[Rival]:
+    """In a random order. A fixed one would let some always follow a twin that has warmed the processor's caches."""
+    return Random(turn).sample(engines, len(engines))
 
 
 class Ours(Engine):
@@ -79,7 +86,7 @@ class XGrammar(Engine):
         tag = xgrammar.get_model_structural_tag(
             self._model,
             [*source],
-            reasoning=False,
+            reasoning="auto" if self._model == "harmony" else False,  # Its prose can only be reasoning.
             exclude_special_tokens=False,
             token_markers=self._token_markers,
         )

@@ -37,7 +37,15 @@ _BUILT_IN = {
     "qwen3": "qwen_3",
     "qwen3_coder": "qwen_3_coder",
 }  # Its "cohere" is a newer layout than ours.
-_PROMPTED = {"kimi_k3": "<|open|>response<|sep|>"}  # xgrammar's grammar starts after it.
+# What it takes for a reply to fit xgrammar's grammar too. That starts after the prompt, or has no preamble.
+_EDITS = {
+    "kimi_k3": {"<|open|>response<|sep|>": ""},
+    "harmony": {
+        " <|constrain|>": "<|constrain|>",
+        "commentary<|message|>": "analysis<|message|>",
+        "<|end_of_text|>": "",
+    },
+}
 
 
 def _peers(tokenizer: Any, format: str, job: Job) -> list[Engine]:
@@ -74,14 +82,17 @@ class _Usual(Ours):
 
 
 def _jobs(tokenizer: Any, format: str, options: Any) -> tuple[list[Job], list[Job]]:
-    requests, skipped = (
-        read_bfcl(options.bfcl, options.seed),
-        len(tokenizer.encode(_PROMPTED.get(format, ""))),
-    )
+    def edited(tokens: list[int]) -> list[int]:
+        text = tokenizer.decode(tokens)
+        for old, new in _EDITS[format].items():
+            text = text.replace(old, new)
+        return list(tokenizer.encode(text))
+
+    requests = read_bfcl(options.bfcl, options.seed)
     small = list(islice(small_jobs(requests, tokenizer, format), options.requests + 1))
     agent = list(islice(agent_jobs(requests, tokenizer, options.seed, format), options.requests // 20))
-    for job in small + agent:
-        job.replies = (job.replies[0][skipped:], job.replies[1][skipped:])
+    for job in small + agent if format in _EDITS else ():
+        job.replies = (edited(job.replies[0]), edited(job.replies[1]))
     return small, agent
 
 

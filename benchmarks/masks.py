@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
-from .engines import Engine, all_engines
+from .engines import Engine, all_engines, in_turn
 from .results import record
 from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 
@@ -30,8 +30,7 @@ def measure(
     refused = defaultdict(set)
     blocks = [range(start, min(start + _BLOCK, len(jobs))) for start in range(0, len(jobs), _BLOCK)]
     for use, index in tqdm([(use, index) for block in blocks for use in (0, 1) for index in block], title):
-        turn = index % len(engines)
-        for engine in engines[turn:] + engines[:turn]:
+        for engine in in_turn(engines, index):
             prepared = engine.prepare(jobs[index].tools)
             start = time.process_time()
             try:

@@ -21,6 +21,7 @@ from tqdm import tqdm
 from transformers import AutoTokenizer
 
 from .bare import Bare, all_engines
+from .engines import in_turn
 from .results import record
 from .workloads import MODEL
 
@@ -121,7 +122,7 @@ def speed(engines: list[Bare], cases: list[Case]) -> None:
     for start in tqdm(range(0, len(jobs), _GAP), leave=False, disable=None):
         for use in times:
             for turn, (schema, tokens) in enumerate(jobs[start : start + _GAP]):
-                for engine in engines[turn % len(engines) :] + engines[: turn % len(engines)]:
+                for engine in in_turn(engines, start + turn):
                     prepared = engine.prepare(schema)
                     begun = time.process_time()
                     engine.run(prepared, tokens)

@@ -21,7 +21,7 @@ from constrained.serving.payload import Payload
 from tests.sglang.engine import TOKENIZER, configure
 from tests.sglang.server import OURS
 
-from .engines import LLGuidance, XGrammar
+from .engines import LLGuidance, XGrammar, in_turn
 from .results import record
 from .speculation import Round, links, rounds, server_jobs
 from .workloads import Job, arguments
@@ -100,8 +100,8 @@ def measure(title: str, jobs: list[Job], slots: int, drafts: int, options: Any) 
         steps, times = list(islice(full, options.steps)), [Counter[str]() for _ in range(3)]
         gc.collect()
         for number, step in enumerate(steps):
-            turn, tree = number % len(backends), drafts and _tree(step)
-            for backend in backends[turn:] + backends[:turn]:
+            tree = drafts and _tree(step)
+            for backend in in_turn(backends, number):
                 masks, accepts, compiles = backend.run(step, tree)
                 for column, spent in zip(
                     times, (masks, masks + accepts, masks + accepts + compiles), strict=True

@@ -44,8 +44,7 @@ def compare(title: str, rivals: Sequence[Any], jobs: Iterable[tuple[Any, list[in
     columns: dict[str, list[int]] = {engine.name: [] for engine in rivals}
     gc.collect()
     for turn, job in enumerate(tqdm(list(jobs), title, leave=False, disable=None)):
-        order = [*rivals[turn % len(rivals) :], *rivals[: turn % len(rivals)]]
-        found = {engine.name: _steps(engine, *job) or [] for engine in order}
+        found = {engine.name: _steps(engine, *job) or [] for engine in engines.in_turn(rivals, turn)}
         for name, times in found.items() if all(found.values()) else ():
             columns[name] += times
     rows = {name: np.percentile(times, list(_SHARES.values())) / 1000 for name, times in columns.items()}

@@ -21,7 +21,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from constrained.serving.payload import Payload
 
-from .engines import LLGuidance, XGrammar
+from .engines import LLGuidance, XGrammar, in_turn
 from .results import record
 from .speculation import Round, rounds, server_jobs
 from .workloads import MODEL, Job, Tools, arguments
@@ -90,8 +90,7 @@ def measure(title: str, jobs: list[Job], drafts: int, tokenizer: Any, options: A
         steps, compiles, times = list(islice(full, options.steps)), Counter[str](), Counter[str]()
         gc.collect()
         for number, step in enumerate(steps):
-            turn = number % len(backends)
-            for backend in backends[turn:] + backends[:turn]:
+            for backend in in_turn(backends, number):
                 spent = backend.run(step)
                 compiles[backend.name] += spent[0]
                 times[backend.name] += spent[1]
