@@ -19,7 +19,7 @@ import xgrammar
 from tqdm import tqdm
 from transformers import AutoTokenizer
 
-from .engines import XGrammar
+from .engines import XGrammar, in_turn
 from .speculation import Round, rounds
 from .verifiers import Verifier, all_verifiers
 from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
@@ -41,8 +41,7 @@ def measure(verifiers: list[Verifier], steps: Iterable[Round], slots: int) -> di
             [lists[slot] for slot in live] for lists in (step.drafts, step.parents, step.accepted)
         )
         requests += len(live)
-        turn = number % len(verifiers)
-        for verifier in verifiers[turn:] + verifiers[:turn]:
+        for verifier in in_turn(verifiers, number):
             engine, held = verifier.engine, matchers[verifier.name]
             joining = {slot: engine.prepare(tools) for slot, tools in step.joining.items()}
             inputs = verifier.inputs(drafts, parents)
