@@ -56,7 +56,7 @@ def main() -> None:
         for server, module, arguments in (progress := tqdm(parts, unit="part")):
             progress.set_description(module)
             command = [*_python(server), "-m", f"benchmarks.{module}", *arguments]
-            environment = os.environ | {VARIABLE: str(results)}
+            environment = os.environ | {VARIABLE: str(results), "VLLM_LOGGING_LEVEL": "ERROR"}
             done = subprocess.run(command, cwd=_ROOT, env=environment, capture_output=True, text=True)
             tqdm.write(done.stdout)
             if done.returncode:

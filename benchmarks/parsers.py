@@ -78,7 +78,7 @@ def main() -> None:
                 times["vLLM's"] = _microseconds(
                     partial(stock, tokenizer, request.tools, **options), request, pieces
                 )
-            if format == "qwen3_coder" and size in _SIZES[:2]:
+            if format in ("granite4", "qwen3", "glm47") and size == 1000:
                 record("parser", f"{format}, an argument of {size:,} bytes", times)
             cells.append(" / ".join(f"{value:.1f}" for value in times.values()))
         print(f"{format:26}" + "".join(f"{cell:>20}" for cell in cells), flush=True)

@@ -22,7 +22,7 @@ from tests.sglang.engine import TOKENIZER, configure
 from tests.sglang.server import OURS
 
 from .engines import LLGuidance, XGrammar, in_turn
-from .results import record
+from .results import record_steps
 from .speculation import Round, links, rounds, server_jobs
 from .workloads import Job, arguments
 
@@ -114,9 +114,10 @@ def measure(title: str, jobs: list[Job], slots: int, drafts: int, options: Any) 
             print(
                 f"  {backend.name:54}" + "".join(f"{c[backend.name] / len(steps) / 1e6:10.2f}" for c in times)
             )
+        columns = [{backend.name: column[backend.name] for backend in backends} for column in times]
         if not drafts:
-            record("SGLang", f"{title.partition(', ')[2]}, {kind}", times[2])
-        ratios = [min(theirs) / ours for ours, *theirs in (column.values() for column in times)]
+            record_steps("SGLang", title.partition(", ")[2], kind, *columns[1:])
+        ratios = [min(theirs) / ours for ours, *theirs in (column.values() for column in columns)]
         print(f"  {'the best peer over ours':54}" + "".join(f"{ratio:9.1f}x" for ratio in ratios), flush=True)
 
 

@@ -22,7 +22,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 from constrained.serving.payload import Payload
 
 from .engines import LLGuidance, XGrammar, in_turn
-from .results import record
+from .results import record_steps
 from .speculation import Round, rounds, server_jobs
 from .workloads import MODEL, Job, Tools, arguments
 
@@ -101,9 +101,8 @@ def measure(title: str, jobs: list[Job], drafts: int, tokenizer: Any, options: A
         for backend, row in zip(backends, rows, strict=True):
             print(f"  {backend.name:46}" + "".join(f"{value / len(steps) / 1e6:10.2f}" for value in row))
         if not drafts:
-            record(
-                "vLLM", f"{title}, {kind}", {b.name: row[1] for b, row in zip(backends, rows, strict=True)}
-            )
+            alone = {backend.name: times[backend.name] for backend in backends}
+            record_steps("vLLM", title, kind, alone, {name: alone[name] + compiles[name] for name in alone})
         ratios = [min(theirs) / ours for ours, *theirs in zip(*rows, strict=True)]
         print(f"  {'the best peer over ours':46}" + "".join(f"{ratio:9.1f}x" for ratio in ratios), flush=True)
     for backend in backends:
