@@ -150,7 +150,7 @@ def exact_distribution(model, temperature):
             chances = (
                 logits.where(torch.from_numpy(allowed(compiler, matcher)), -torch.inf).softmax(0) * chance
             )
-            for token in (chances > 0.02).nonzero()[:, 0].tolist():
+            for token in (chances > 0.0125).nonzero()[:, 0].tolist():  # five draws of 400
                 fork = matcher.fork()
                 assert fork.accept_token(token)
                 longer.append(((*tokens, token), fork, chances[token].item()))

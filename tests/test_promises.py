@@ -203,8 +203,10 @@ GROWING = {
 
 
 @pytest.mark.parametrize("kind", [*GROWING, "many calls", "many calls in open reasoning"])
-def test_linear(compiler, format, kind):
+def test_linear(compiler, format, kind, pytestconfig):
     """Counts work, and never times it. A reply six times as long costs no more for each byte."""
+    if pytestconfig.getoption("--smallest-caches"):
+        pytest.skip("eviction costs work")
     schema, make = GROWING.get(kind, ({"type": "integer"}, None))
     prefix = replies.opener(format) if kind.endswith("reasoning") else ""
     if not make and replies.FAMILIES[format].most_calls == 1:
