@@ -224,7 +224,7 @@ def test_linear(compiler, format, kind, pytestconfig):
     base, short, long = measure(3, "base"), measure(15, "short"), measure(90, "long")
     short_calls, long_calls = ((run[1] - base[1]) / (run[0] - base[0]) for run in (short, long))
     assert long_calls < 1.5 * short_calls
-    assert long[2] / long[0] < 2 * short[2] / short[0]
+    assert long[2] / 90 < 2 * short[2] / 15  # by size, since a format's markers weigh more in a short reply
 
 
 def test_the_promises_hold_for_answers_and_for_quoted_arguments(any_compiler, format):
