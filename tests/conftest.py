@@ -11,6 +11,8 @@ from constrained.limits import LIMITS
 from . import vocabularies
 from .support import GRANITE, SMALLEST_CACHES
 
+ONE_OF_EACH_KIND = ("granite4", "qwen3_coder", "deepseek_v31", "harmony", "pythonic", "gemma4", "minimax_m3")
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # Workers that spin on each other's cores take twenty times as long.
     torch.set_num_threads(1)
 
@@ -41,6 +43,13 @@ def fallback_compiler():
 
 @pytest.fixture(params=["compiler", "fallback_compiler"])
 def any_compiler(request):
+    format = request.node.callspec.params.get("format")
+    if (
+        request.param == "fallback_compiler"
+        and format not in (None, *ONE_OF_EACH_KIND)
+        and "SEEDS" not in os.environ
+    ):
+        pytest.skip("only with SEEDS set, for time")
     return request.getfixturevalue(request.param)
 
 
