@@ -32,6 +32,29 @@ class Account:
             parent.size += size
 
 
+class Growing:
+    """A table that grows in many small steps. It tells an account ahead of time, and empties itself when full."""
+
+    __slots__ = ("_reported", "_size", "account")
+    max_bytes = LIMITS.state_cache_bytes
+
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self._size = self._reported = 0
+
+    def forget(self) -> None:
+        self.account.add(-self._reported)
+        self._size = self._reported = 0
+
+    def _report(self) -> None:
+        """To be called once `_size` is past `_reported`."""
+        if self._size > self.max_bytes:
+            self.forget()
+        ahead = min(self._size + 12_000, self.max_bytes)
+        self.account.add(ahead - self._reported)
+        self._reported = ahead
+
+
 class Cache(Generic[Value]):
     """Safe between threads. Entries may grow, and each use of the cache evicts what no longer fits."""
 

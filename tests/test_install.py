@@ -40,8 +40,8 @@ def test_the_commands_work_from_a_wheel_with_no_place_for_a_cache(tmp_path):
         return done.stdout
 
     script, tools = site / "bin" / "constrained", ROOT / "examples" / "tools.json"
-    where = "from constrained.tokens import kernels; print(kernels.__file__, kernels._CAN_CACHE)"
-    assert run("-c", where).split() == [str(site / "constrained/tokens/kernels.py"), "False"]
+    where = "from constrained.tokens import jit; print(jit.__file__, jit._CAN_CACHE)"
+    assert run("-c", where).split() == [str(site / "constrained/tokens/jit.py"), "False"]
     assert run(script, "compile", tools, "--format", "gemma4").startswith("root ::=")
     assert "Oslo" in run(script, "parse", tools, "--format", "pythonic", stdin="[get_weather(city='Oslo')]")
     assert "get_weather" in run(script, "generate", "--model", GRANITE, "--tools", tools, "Weather in Oslo?")

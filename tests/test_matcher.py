@@ -19,6 +19,7 @@ from constrained import ReplySpec, TokenizerError
 from constrained.automaton.positions import start
 from constrained.automaton.states import Automaton
 from constrained.grammar.text import whitespace
+from constrained.tokens import jit
 from constrained.tokens.splits import Splitter
 from constrained.tokens.steps import StepTable
 
@@ -241,9 +242,8 @@ def test_an_evicted_grammar_is_freed(compiler, monkeypatch, budget):
 
 
 def test_no_request_waits_for_the_compiler(compiler):
-    from constrained.tokens import kernels
-
-    for kernel in kernels.scan, kernels.set_bits, kernels._fill_rows, kernels.mask_logits:
+    assert len(jit._dispatchers) > 10
+    for kernel in jit._dispatchers:
         with pytest.raises(TypeError, match="No matching definition"):
             kernel(*[None] * kernel.py_func.__code__.co_argcount)
 
@@ -278,5 +278,5 @@ def test_masks_over_many_words_that_begin_alike(compiler, format):
 def test_a_token_that_two_nodes_of_a_frontier_lead_to_is_listed_once():
     """A lexeme can be left at several places of one token."""
     splitter = Splitter([b" ", b"  ", b"   ", *[b""] * 1000])
-    split = splitter._split(splitter.frontier([1, 2]), start(whitespace()))
+    split = splitter.split(splitter.frontier([1, 2]), start(whitespace()))
     assert split.ids.tolist() == [1, 2]

@@ -15,6 +15,8 @@ import msgspec
 from ..grammar.ir import ANY_BYTE, Chars, Stretch, Terminal, Undeclared, Unused, Words
 from .spelling import BACKSLASH, POOL, Partial, Pooled, Position, Spelled, spell, spelled
 
+_PIECE = 256  # bytes that a run looks at, where it may fail and be tried again at the next
+
 
 class Word(msgspec.Struct, frozen=True, gc=False):
     """`depth` decoded bytes into the words from `low` to `high`, less those whose bit is in `used`."""
@@ -58,13 +60,20 @@ class Word(msgspec.Struct, frozen=True, gc=False):
         return spell(moves, self.words.escapes).get(BACKSLASH)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        words, low, high, depth = self.words, self.low, self.high, self.depth
-        piece = words.texts[low][depth : depth + len(data) - index]
-        if not (piece and data.startswith(piece, index) and words.texts[high - 1].startswith(piece, depth)):
+        words, low, depth = self.words, self.low, self.depth
+        reserved = words.escapes.reserved if words.escapes else b""
+        if low + 1 < self.high:
+            piece = data[index : index + _PIECE]
+            target = piece.translate(None, reserved + words.follow) == piece and self.after(piece)
+            return (target, index + len(piece)) if target else (self, index)
+        text = words.texts[low]
+        piece = text[depth : depth + len(data) - index]
+        if not data.startswith(piece, index) or piece.translate(None, reserved) != piece:
             return self, index
-        if words.escapes and piece.translate(None, words.escapes.reserved) != piece:
-            return self, index
-        return word(words, low, high, depth + len(piece), self.used) or self, index + len(piece)
+        depth += len(piece)
+        is_spent = depth == len(text)
+        target = Word(words, low, low + 1, depth, 0, low if is_spent else None, words.follow, is_spent)
+        return target, index + len(piece)
 
     def edges(self) -> dict[int, Any]:
         texts, depth = self.words.texts, self.depth
@@ -113,9 +122,7 @@ class Counted(NamedTuple):
         return counted(target, self.least - count, None if self.most is None else self.most - count)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        piece = data[
-            index : index + 256
-        ]  # No further, or a run past the limit would be matched again and again.
+        piece = data[index : index + _PIECE]
         size = self.inner.run(piece, 0)[1]
         target = size and self._spend(self.inner, len(piece[:size].decode()))
         return (target, index + size) if target else (self, index)
@@ -129,7 +136,7 @@ class Counted(NamedTuple):
         boundary = inner
         while isinstance(boundary, Partial):
             boundary = boundary.targets()[0]
-        reach = boundary.language.reach
+        reach = boundary.language.reach(least)
         if most is not None and most >= max(least, horizon) + reach:
             most = None
         if most is None:
@@ -170,7 +177,9 @@ class Unlisted(msgspec.Struct, frozen=True, gc=False):
         return Unlisted(inner, declared) if inner and declared else inner
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        return self, index
+        declared, end = self.declared.run(data, index)
+        inner, size = self.inner.run(data[index:end], 0)
+        return (Unlisted(inner, declared), end) if index + size == end else (self, index)
 
     def edges(self) -> dict[int, Any]:
         return {byte: self.step(byte) for byte in self.inner.edges()}
@@ -184,7 +193,11 @@ class Along(Pooled):
     label: int | None
     spent: bool
     _string: Spelled | None  # a string's inside, which is skipped in bulk up to where a quote could begin
+    _runs: dict[bytes, tuple[Along, int]]  # Every request writes much the same few tokens here.
     follow: ClassVar[bytes] = ANY_BYTE
+
+    def forget(self) -> None:
+        self._edges, self._runs = None, {}
 
     def _find_edges(self) -> dict[int, Any]:
         moves = defaultdict(list)
@@ -195,7 +208,9 @@ class Along(Pooled):
         return {byte: targets[tuple(places)] for byte, places in moves.items()}
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        position, size = self, len(data)
+        if known := len(data) - index < 16 and self._runs.get(data[index:]):
+            return known[0], index + known[1]
+        position, begin, size = self, index, len(data)
         while index < size and position.label is None:
             if position._string:
                 index = position._string.run(data, index)[1]
@@ -203,15 +218,17 @@ class Along(Pooled):
             if not target:
                 break
             position, index = target, index + 1
+        if position is not self and size - begin < 16 and len(self._runs) < 64:
+            self._runs[data[begin:]] = position, index - begin
+            POOL.charge(self, 200)
         return position, index
 
 
 def _new_along(parts: tuple[Words | Chars, ...], places: tuple[tuple[int, Any], ...]) -> Along:
     first, last = places[0][1], places[-1][1]
     is_string = type(first) is Spelled and first.follow != ANY_BYTE
-    return Along(
-        None, parts, places, 0 if last is None else None, first is None, first if is_string else None
-    )
+    label = 0 if last is None else None
+    return Along(None, parts, places, label, first is None, first if is_string else None, {})
 
 
 def along(parts: tuple[Words | Chars, ...], places: Iterable[tuple[int, Any]]) -> Along:

@@ -67,6 +67,9 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
     def _find_edges(self) -> dict[int, Any]:
         raise NotImplementedError
 
+    def forget(self) -> None:
+        self._edges = None
+
     def edges(self) -> dict[int, Any]:
         edges = self._edges
         if edges is None:
@@ -90,7 +93,7 @@ class _Pool:
         if self._size > self.max_bytes:
             expanded, self._expanded, self.positions, self._size = self._expanded, [], {}, size
             for other in expanded:
-                other._edges = None
+                other.forget()
         self._expanded.append(position)
 
     def get(self, make: Callable[..., Pooled], *key: Any) -> Any:
@@ -123,16 +126,21 @@ class Spelled(Pooled):
 
     def _loop(self) -> Callable[[bytes, int], re.Match[bytes] | None] | bool:
         """Matches the characters that lead back here, unless there are too few to pay."""
+        if self not in self.edges().values():
+            return False
         exits = b"" if self.label is None else self.follow
         plain = bytes(byte for byte, target in self.edges().items() if target is self and byte not in exits)
         if len(plain) < 10:
             return False
         run = b"[" + re.escape(plain) + b"]*+"
-        same = [move[:2] for move in self.language.moves(self.state) if move[2] == self.state]
-        others = charsets.complement([(0, 0x7F), *same])
-        if not others and exits.isascii():
+        if self.loops_past_ascii():
             run += b"(?:(?:" + _MULTIBYTE + b")" + run + b")*+"
         return re.compile(run).match
+
+    def loops_past_ascii(self) -> bool:
+        """Whether every other character leads back here, and none can leave."""
+        same = [move[:2] for move in self.language.moves(self.state) if move[2] == self.state]
+        return (self.label is None or self.follow.isascii()) and not charsets.complement([(0, 0x7F), *same])
 
     def fits(self, least: int, most: int | None) -> bool:
         return bool(self.language.fits(self.state, least, most))

@@ -24,9 +24,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..cache import Account
+from ..cache import Account, Growing
 from ..grammar.ir import (
+    Chars,
     Choice,
+    Common,
     Empty,
     Hole,
     Items,
@@ -42,7 +44,6 @@ from ..grammar.ir import (
     Then,
     Unclosed,
 )
-from ..limits import LIMITS
 from ..schema.request import Request
 from .positions import start
 from .spelling import Position
@@ -119,15 +120,14 @@ class Either(NamedTuple):
     states: tuple[State, ...]
 
 
-class Automaton:
+class Automaton(Growing):
     """The states of one request's grammar."""
 
-    max_bytes = LIMITS.state_cache_bytes
+    __slots__ = ("__weakref__", "_holes", "_opened", "_states", "request")
 
     def __init__(self, request: Request) -> None:
+        super().__init__(Account(2000 + sum([schema.size for schema in request.schemas])))
         self.request = request
-        self.account = Account(2000 + sum([schema.size for schema in request.schemas]))
-        self._size = 0
         self._states: dict[Any, State] = {}
         self._opened: list[State] = []
         self._holes: dict[Hole, Term] = {}
@@ -135,8 +135,7 @@ class Automaton:
     def forget(self) -> None:
         """Drops all states, and cuts their cycles."""
         opened, self._opened, self._states = self._opened, [], {}
-        self.account.add(-self._size)
-        self._size = 0
+        super().forget()
         for state in opened:
             state.opened = None
 
@@ -172,67 +171,84 @@ class Automaton:
         return self._holes.get(hole) or self._holes.setdefault(hole, hole.fill(self.request))
 
     def open(self, state: State) -> tuple[Entry, ...]:
-        if self._size > self.max_bytes:
-            self.forget()
+        if self._size > self._reported:
+            self._report()
+        term = state.term
         entries: list[Entry] = []
-        if type(state.term) is Either:
-            by_term: dict[Any, list[State]] = {}
-            for member in state.term.states:
-                by_term.setdefault(member.term, []).append(member)
-            for term, members in by_term.items():
-                if len(members) == 1 or term is STOP:
-                    entries += members[0].entries()
-                else:
-                    self._open(term, self.either(member.rest for member in members), b"", entries)
-        elif state.term is STOP:
+        if type(term) is Either:
+            self._open_either(term, entries)
+        elif term is STOP:
             entries.append((STOP, State(self, STOP, None, state.shadow), b""))
         else:
-            self._open(state.term, state.rest, b"", entries)
+            self._open(term, state.rest, b"", entries)
         count = len(entries)
-        if count > 2 or (count == 2 and (entries[0][2] or entries[0][0] == entries[1][0])):
-            # Where a value could be a string or another type, the other type comes first, and so wins.
-            entries = sorted(merge(entries), key=lambda entry: _RAW in entry[2])
+        if count > 1 and (count > 2 or entries[0][2] or entries[0][0] == entries[1][0]):
+            entries = _settled(entries)
         self._size += count * _ENTRY_BYTES
-        self.account.add(count * _ENTRY_BYTES)
         state.opened = opened = tuple(entries)
         self._opened.append(state)
         return opened
+
+    def _open_either(self, either: Either, entries: list[Entry]) -> None:
+        by_term: dict[Any, list[State]] = {}
+        for member in either.states:
+            by_term.setdefault(member.term, []).append(member)
+        for term, members in by_term.items():
+            if len(members) == 1 or term is STOP:
+                entries += members[0].entries()
+            else:
+                self._open(term, self.either(member.rest for member in members), b"", entries)
 
     def _open(self, term: Any, rest: State, marks: bytes, entries: list[Entry]) -> None:
         """Adds the entries of `term` followed by `rest`."""
         while True:
             kind = type(term)
+            if kind in _BUILT:
+                term = term.body()
+                kind = type(term)
             if kind is Then:
                 term, tail = term.head, term.tail
-                if type(term) is Mark:
+                kind = type(term)
+                if kind is Mark:
                     marks, term = marks + term.to_bytes(), tail
-                elif type(tail) in _LOOPS:
+                    continue
+                if type(tail) in _LOOPS:
                     rest = self.push(tail, rest, rest.shadow)
                 else:
                     rest = State(self, tail, rest, rest.shadow, rest.depth)
-            elif kind is Stretch:
+            if kind in _KEPT:
                 return entries.append((term.start or start(term), rest, marks))
-            elif kind is Choice:
+            if kind is Then or kind in _BUILT:
+                continue
+            if kind is Switch:
+                after = State(self, term.then, rest, rest.shadow, rest.depth, {}, term.hosts)
+                return entries.append((start(term.terminal), after, marks))
+            if kind is Choice:
                 for option in term.options:
                     self._open(option, rest, marks, entries)
                 return None
-            elif kind in _LOOPS or isinstance(term, Lazy):
-                term = term.body()
-            elif kind is Switch:
-                after = State(self, term.then, rest, rest.shadow, rest.depth, {}, term.hosts)
-                return entries.append((start(term.terminal), after, marks))
-            elif kind is Empty or kind is Mark:
+            if kind is Empty or kind is Mark:
                 marks = marks if kind is Empty else marks + term.to_bytes()
                 later = rest.entries()
                 return entries.extend(
                     [(first, after, marks + more) for first, after, more in later] if marks else later
                 )
-            elif kind is Hole:
+            if kind is Hole:
                 term = self.fill(term)
             elif kind is Unclosed:
                 term, rest = term.body, self.push(STOP, None, shadow=True)
             else:
                 return entries.append((start(term), rest, marks))
+
+
+def _settled(entries: list[Entry]) -> list[Entry]:
+    """Merged. Where a value could be a string or another type, the other type comes first, and so wins."""
+    if len({entry[0] for entry in entries}) < len(entries):
+        entries = merge(entries)
+    for _, _, marks in entries:
+        if _RAW in marks:
+            return sorted(entries, key=lambda entry: _RAW in entry[2])
+    return entries
 
 
 def merge(threads: Iterable[tuple[Position, State, Any]]) -> list[tuple[Position, State, Any]]:
@@ -247,5 +263,7 @@ def merge(threads: Iterable[tuple[Position, State, Any]]) -> list[tuple[Position
 
 
 # Every cycle of a grammar passes through one of these.
-_LOOPS = frozenset({Rule, Record, Members, Series, Items})
+_LOOPS = frozenset({Rule, Common, Record, Members, Series, Items})
+_BUILT = _LOOPS.union(Lazy.__subclasses__())
+_KEPT = frozenset({Stretch, Chars})  # These keep their start.
 _RAW = Mark.RAW

@@ -21,14 +21,20 @@ Thread = tuple[Position, State, Any]
 def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Sequence[Thread], int]:
     """Reads as much of `data` as it can. Gives the threads at that point, and how many bytes it read."""
     index, size = 0, len(data)
+    if len(threads) == 2 and (both := _run_both(threads, data)):
+        return both, size
     while index < size:
         if len(threads) == 1:
             position, rest, trail = threads[0]
-            position, end = position.run(data, index)
-            if end > index:
-                threads, index = [(position, rest, trail)], end
+            if not position.spent:
+                position, index = position.run(data, index)
+                threads = [(position, rest, trail)]
                 if index == size:
                     break
+            if position.spent and data[index] in position.follow:
+                threads = threads_of(rest.after(position.label or 0), trail, offset + index)
+                if len(threads) == 1 and not threads[0][1].shadow:
+                    continue
         moved: list[Thread] = []
         for position, rest, trail in threads:
             _step(position, rest, trail, data[index], offset + index, moved)
@@ -45,10 +51,22 @@ def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Seque
     return threads, index
 
 
+def _run_both(threads: Sequence[Thread], data: bytes) -> list[Thread] | None:
+    """Inside a key of an open object, the declared keys and all others read the same bytes."""
+    (first, rest, trail), (second, other_rest, other_trail) = threads
+    first, end = first.run(data, 0)
+    if end == len(data):
+        second, end = second.run(data, 0)
+        if end == len(data) and first != second:
+            return [(first, rest, trail), (second, other_rest, other_trail)]
+    return None
+
+
 def _step(position: Position, rest: State, trail: Any, byte: int, offset: int, moved: list[Thread]) -> None:
     label = position.label
     if label is not None and byte in position.follow:
-        for first, after, marks in rest.after(label).entries():
+        state = rest if rest.branches is None else rest.after(label)
+        for first, after, marks in state.opened or state.entries():
             _step(first, after, trail.then(marks, offset) if marks and trail else trail, byte, offset, moved)
     target = position.step(byte)
     if target is not None:
@@ -86,10 +104,10 @@ def ending(threads: Sequence[Thread], offset: int = 0) -> Thread | None:
 
 
 def threads_of(state: State, trail: Any = None, offset: int = 0) -> list[Thread]:
-    return [
-        (position, rest, trail.then(marks, offset) if marks and trail else trail)
-        for position, rest, marks in state.entries()
-    ]
+    threads = []
+    for position, rest, marks in state.opened or state.entries():  # A comprehension is one more call.
+        threads.append((position, rest, trail.then(marks, offset) if marks and trail else trail))
+    return threads
 
 
 def can_end(threads: Sequence[Thread]) -> bool:

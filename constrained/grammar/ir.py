@@ -42,9 +42,8 @@ class Language(Protocol):
 class Measured(Language, Protocol):
     """A language whose length can be bounded."""
 
-    @property
-    def reach(self) -> int:
-        """If a text can end after at least n more characters, then it can after at most n + reach."""
+    def reach(self, least: int) -> int:
+        """If a text can end after n more characters or later, for an n up to `least`, it can by n + reach."""
 
     def fits(self, state: Any, least: int, most: int | None) -> bool:
         """Whether the text can end between `least` and `most` characters from here."""
@@ -88,6 +87,7 @@ class Words(Struct, eq=False, gc=False):
     is_covered: bool = (
         False  # whether each start of one is the start of an undeclared key, or of content, too
     )
+    packed: bytes = b""  # the masks'
     _is_plain: bool | None = None
 
     def ends_in_alphanumerics(self) -> bool:
@@ -177,6 +177,12 @@ class Rule:
         return self._body
 
 
+class Common(Rule):
+    """A rule that all requests share, and that is never empty. A mask takes it whole, as if it were one lexeme."""
+
+    __slots__ = ()
+
+
 class Lazy(Struct, frozen=True, gc=False):
     """A term that a walk makes on its way. Only states keep one, so the garbage collector needn't see it."""
 
@@ -210,6 +216,7 @@ class Record:
         "_names",
         "banned",
         "implies",
+        "is_plain",
         "keys",
         "required",
         "shape",
@@ -234,9 +241,10 @@ class Record:
         self.required = self.bits(shape.required)
         is_whole = all(map(_SHAPES, shape.properties.values()))
         self.banned = 0 if is_whole else self.bits(shape.properties.keys() - writable(shape, _SHAPES))
-        self.implies = {
-            self.bits([name]): self.bits(others) for name, others in (shape.implies or {}).items()
-        }
+        self.implies = (
+            {self.bits([a]): self.bits(b) for a, b in shape.implies.items()} if shape.implies else {}
+        )
+        self.is_plain = not (shape.implies or shape.least or shape.needs_other) and shape.most is None
 
     def body(self) -> Term:
         return Members(self).body()
@@ -270,6 +278,8 @@ class Members(Lazy, frozen=True):
         """The declared keys that can't come next, whether an undeclared one can, and whether the end can."""
         record, seen, others = self.record, self.seen, self.others
         shape, due, barred = record.shape, record.required | seen, seen | record.banned
+        if record.is_plain:
+            return barred, record.undeclared is not None, due == seen
         for key, keys in record.implies.items():
             due |= keys if key & seen else 0
         lacks_other, is_open = shape.needs_other and not others, record.undeclared is not None

@@ -53,6 +53,7 @@ class Numbers:
         high = math.floor(unit * (largest if shape.high is None else min(shape.high, largest)))
         # The bounds on the magnitude, without a minus and with one. A minus is never forced down to -0.
         self._bounds = ((max(low, 0), high), (max(-high, 0), -low if low < 0 else -1))
+        self._plain = [(-(-low // 10**self._shift), high // 10**self._shift) for low, high in self._bounds]
         self._digits = [[str(max(bound, 0)) for bound in bounds] for bounds in self._bounds]
 
     def label(self, state: Mantissa | _Exponent) -> int | None:
@@ -62,7 +63,8 @@ class Numbers:
             return None
         negative, whole, fraction = split(state.text)
         value = self._value(whole, fraction or "")
-        return 0 if self._meets(negative, value, value, 0) else None
+        low, high = self._plain[negative]
+        return 0 if low <= value <= high else None
 
     def moves(self, state: Mantissa | _Exponent) -> list[tuple[int, int, Mantissa | _Exponent]]:
         targets: dict[str, Mantissa | _Exponent] = {}
@@ -125,10 +127,11 @@ class Numbers:
         first = self._value(whole, fraction or "")
         end = first + 10 ** (self._places - len(fraction or ""))
         grows = fraction is None and whole != "0"
+        low, high = self._plain[negative]
         for more in range(LIMITS.integer_digits - len(whole) + 1 if grows else 1):
-            if self._meets(negative, first * 10**more, end * 10**more - 1, 0):
+            if max(first * 10**more, low) <= min(end * 10**more - 1, high):
                 return True
-            if first * 10 ** (more + self._shift) > self._bounds[negative][1]:
+            if first * 10**more > high:
                 break
         if not (self._places and len(whole) == 1 and whole != "0"):
             return False

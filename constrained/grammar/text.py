@@ -158,9 +158,8 @@ class RawString:
         theirs = None if ours is None else self.text.label(state[0])
         return None if theirs is None else ours or theirs
 
-    @property
-    def reach(self) -> int:
-        return self.pattern.reach + len(self.text.closer)
+    def reach(self, least: int) -> int:
+        return self.pattern.reach(least or 1) + len(self.text.closer)
 
     def fits(self, state: tuple[Watch, int], least: int, most: int | None) -> bool:
         """Away from a ban the pattern decides, since it can always avoid the closer. Near one, search."""

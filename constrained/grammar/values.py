@@ -16,6 +16,7 @@ from .ir import (
     EMPTY,
     NEVER,
     Chars,
+    Common,
     Record,
     Rule,
     Series,
@@ -49,6 +50,7 @@ class Notation:
         self.quotes = [_Quotes(kind, space, comma) for kind in strings]
         self.close_object = stretch(space, close_object)
         self.close_array = stretch(space, close_array)
+        self.anything = Common("value", lambda: Values(self).shapes(ANYTHING.shapes))
         self.alone = _Spot(self)
         self.after_key = [_Spot(self, kind.quote, space, colon, space) for kind in self.quotes]
         self.item = _Spot(self, space)
@@ -82,6 +84,7 @@ class _Spot:
 
     def __init__(self, notation: Notation, *lead: Words | Chars) -> None:
         self.lead = stretch(*lead) if lead else EMPTY
+        self.anything = sequence(self.lead, notation.anything)
         self.quotes = [(stretch(*lead, kind.quote), kind) for kind in notation.quotes]
         self.whole: dict[Shape, Term] = {
             BY_TYPE[name]: stretch(*lead, notation.scalar(BY_TYPE[name]))
@@ -128,6 +131,8 @@ class Values:
     def _node(self, spot: _Spot, node: Node, key: str | None = None) -> Term:
         if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object):
             return self._shape(node.shapes[0], spot)
+        if node is ANYTHING:
+            return spot.anything
         if node not in self._rules:
             self._rules[node] = Rule(rule_name(node), partial(self.shapes, node.shapes))
         return Then(spot.lead, self._rules[node])

@@ -7,10 +7,13 @@ equal schemas share one automaton, and with it the scans of the vocabulary.
 
 from __future__ import annotations
 
+import math
+import operator
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any
 
 from ..limits import LIMITS
@@ -43,6 +46,9 @@ class Pattern:
         most_states: float = LIMITS.pattern_states,
     ) -> None:
         self.description = description
+        self._onward: dict[
+            Ranges, dict[int, tuple[int, ...]]
+        ] = {}  # where these lead, if a state reads them all
         states, numbers, table = [start], {start: 0}, list[Moves]()
         self._leaders: list[set[int]] = [set()]
         for number, state in enumerate(states):
@@ -121,10 +127,33 @@ class Pattern:
             layer = before
         return list(index), index[layer]
 
-    @property
-    def reach(self) -> int:
-        """If a state can match after at least n more characters, then it can after at most n + reach."""
-        return len(self._layers[0])
+    @cached_property
+    def _farthest(self) -> int:
+        """The most characters that any state needs for a match."""
+        covered = list(accumulate(self._layers[0], operator.or_))
+        return covered.index(covered[-1])
+
+    def reach(self, least: int) -> int:
+        return len(self._layers[0]) if least else self._farthest
+
+    def lasts(self, state: int, ranges: Ranges, length: int) -> float:
+        """`length` if any text of that many characters from `ranges` can come next; infinity if of any; or else 0."""
+        known = self._onward.setdefault(ranges, {})
+        seen, layer, width = {state}, {state}, sum([high - low + 1 for low, high in ranges])
+        for _ in range(length):
+            after = set[int]()
+            for source in layer:
+                if source not in known:
+                    moves = charsets.clip(self._table[source], ranges)
+                    is_whole = sum([high - low + 1 for low, high, _ in moves]) == width
+                    known[source] = tuple({move[2] for move in moves}) if is_whole else ()
+                if not known[source]:
+                    return 0
+                after.update(known[source])
+            if not (layer := after - seen):
+                return math.inf
+            seen |= layer
+        return length
 
     def fits(self, state: int, least: int, most: int | None) -> bool:
         """Whether some match lies between `least` and `most` characters ahead."""

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from ..automaton.machine import Machine
 from ..automaton.positions import Along
 from ..automaton.spelling import Spelled
+from ..automaton.states import STOP
 from ..automaton.walk import Thread, can_end
+from ..grammar.ir import Common
+from ..schema.request import Request
 from . import kernels
 from .rows import Rows, aligned
 from .splits import Frontier, Split, Splitter, pack
@@ -66,10 +70,9 @@ class Masker:
         self.counters = splitter.counters
         self._rows = Rows(None, 0)  # of the bitmask that was filled last
         self.vocabulary = vocabulary
-        self.texts = vocabulary.texts
+        self.texts, self.size = vocabulary.texts, len(vocabulary.texts)
         self.silent = stops | banned  # never read as their bytes
-        self._silent_ids = array("i", sorted(self.silent)).tobytes()
-        self._audible = ~pack(np.frombuffer(self._silent_ids, np.int32), splitter.words)
+        self._audible = ~pack(np.fromiter(self.silent, np.int32), splitter.words)
 
     def rows(self, bitmask: Any) -> Rows:
         """Servers fill one bitmask again and again, so its views are kept."""
@@ -80,15 +83,11 @@ class Masker:
 
     def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
         """The mask, and for a dense one the table of the tokens that change nothing."""
-        derived = self.splitter.derived
         splits: list[Split] = []
         words: list[bytes] = []
-        self._visit(self.splitter.root, threads, splits, words)
-        is_complete = can_end(threads)
-        stays = (
-            splits and len(threads) == 1 and splits[0].stays is not None and type(threads[0][0]) in _STAYING
-        )
-        if not stays:
+        self._visit([(self.splitter.root, threads)], splits, words)
+        derived, is_complete = self.splitter.derived, can_end(threads)
+        if not splits or splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) not in _STAYING:
             key = (self, is_complete, *splits)
             mask = derived.get(key) or self._combine(key, splits, is_complete, b"")
             return mask.plus(b"".join(words)) if words else mask, b""
@@ -102,20 +101,33 @@ class Masker:
         nothing: Mask = self.splitter.derived.get(key) or self._combine(key, [], False, b"")
         return nothing.plus(array("i", tokens).tobytes())
 
-    def _visit(
-        self, frontier: Frontier, threads: Sequence[Thread], splits: list[Split], words: list[bytes]
-    ) -> None:
-        for position, rest, _ in threads:
-            if rest.shadow:  # The reasoning around such a reading allows whatever it does.
-                continue
-            split = frontier.splits.get(position)
-            if split is None:
-                exits = self.splitter.collect(frontier, position, self._silent_ids, splits, words)
-            else:
-                splits.append(split)
-                exits = split.exits
-            for label, after in exits:
-                self._visit(after, rest.after(label).entries(), splits, words)
+    def _visit(self, todo: list[tuple[Frontier, Any]], splits: list[Split], words: list[bytes]) -> None:
+        """Splits each frontier by its threads, and adds to `todo` the frontiers that this leaves."""
+        for frontier, threads in todo:
+            for position, rest, _ in threads:
+                if rest.shadow:  # The reasoning around such a reading allows whatever it does.
+                    continue
+                if split := frontier.splits.get(position):
+                    splits.append(split)
+                    exits = split.exits
+                elif type(position) is Common:
+                    splits.append(split := self._split_rule(frontier, position))
+                    exits = split.exits
+                else:
+                    exits = self.splitter.collect(frontier, position, self._audible, splits, words)
+                for label, after in exits:
+                    state = rest if rest.branches is None else rest.after(label)
+                    if type(state.term) is Common:
+                        todo.append((after, [(state.term, state.rest, None)]))
+                    else:
+                        todo.append((after, state.opened or state.owner.open(state)))
+
+    def _split_rule(self, frontier: Frontier, rule: Common) -> Split:
+        machine, splits = Machine(Request({}, False, False, None), rule), list[Split]()
+        todo: list[tuple[Frontier, Any]] = [(frontier, machine.start())]
+        self._visit(todo, splits, [])
+        ends = [end for end, threads in todo if any(thread[0] is STOP for thread in threads)]
+        return self.splitter.join(frontier, rule, splits, ends)
 
     def _combine(self, key: Hashable, splits: list[Split], is_complete: bool, words: bytes) -> Mask:
         derived = self.splitter.derived
@@ -136,7 +148,7 @@ class Masker:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
-            new, digest = Mask.of(row), blake2b(row).digest()  # Many places allow the same whitespace.
+            new, digest = Mask.of(row), sha256(row).digest()  # Many places allow the same whitespace.
             derived[row_key] = shared = derived.setdefault(digest, new)
             self.splitter.charge(300 + row.nbytes * (shared is new))
         mask: Mask = shared.plus(extras)

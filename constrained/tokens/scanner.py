@@ -1,23 +1,39 @@
-"""Runs a lexeme over the vocabulary trie. Its transition table is filled as the scan asks for rows."""
+"""Runs a lexeme over the vocabulary trie. Its transition table is filled as the scan asks for rows.
+
+Most of a large trie is never walked. A subtree is taken whole if all its characters lead back to the same position,
+or if they are of a kind, such as letters, of which the pattern takes any run.
+"""
 
 from __future__ import annotations
 
 from array import array
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..automaton.spelling import Position, Spelled
-from . import kernels
-from .trie import NO_TOKEN, Ints, Trie
+from ..schema import charsets
+from ..schema.charsets import Ranges
+from ..schema.pattern import Pattern
+from . import scans
+from .trie import Ints, Trie
+
+_ROWS = 4096  # The table is emptied when it has half of these, and grows only for a scan that needs the rest.
+_KINDS = (((0x20, 0x10FFFF),), ((0x20, 0x7F),), ((0x41, 0x5A), (0x61, 0x7A)), ((0x61, 0x7A),))
+
+Exit = tuple[
+    int, int, int
+]  # a node where a token can leave the lexeme, the label there, and the characters begun
 
 
-class Visits(NamedTuple):
-    """Places in the trie, each with the lexeme's row or label there and the characters begun on the way."""
+class Groups(NamedTuple):
+    """Tokens, by the position where each ends and the number of characters that it begins."""
 
-    values: Ints
-    rows: Ints
-    counts: Ints
+    tokens: Ints
+    groups: Ints  # for each token, an index into `ends`
+    ends: list[tuple[Any, int]]
+    exits: list[Exit]
 
 
 class Scanner:
@@ -26,82 +42,97 @@ class Scanner:
     def __init__(self, trie: Trie) -> None:
         self._trie = trie
         self._rows: dict[Position, int] = {}
-        self.positions: list[Any] = [None]  # by row; row 0 is kernels.DEAD
-        self._table = np.zeros((1024, 256), np.int32)
-        self._facts = np.zeros((1024, kernels.LOOPS + 2), np.int64)
-        self._queue = np.zeros((3, len(trie.labels) + 256), np.int32)
+        self._positions: list[Any] = [None]  # by row; row 0 is scans.DEAD
+        self._table = np.empty((_ROWS, 256), np.int32)
+        self._facts = np.zeros((_ROWS, scans.FACTS), np.int64)
+        self._queue = np.empty((len(trie.nodes) + 256, 4), np.int32)
 
-    @property
-    def size(self) -> int:
-        return self._table.nbytes + self._queue.nbytes + 400 * len(self.positions)
+    def sweep(self, nodes: bytes, position: Position) -> tuple[Ints, int, list[Exit]]:
+        """From `nodes`, the tokens that end inside the lexeme as a row of bits, and a bound on their number.
 
-    def visit(self, nodes: tuple[int, ...], position: Position) -> tuple[Visits, Visits]:
-        """From `nodes`: the tokens that end inside the lexeme, and the nodes where a token can leave it."""
-        size = self._scan(nodes, position, False)
-        visited, rows, counts = self._queue[:, :size]
-        tokens = self._trie.token.take(visited)
-        tokens[: len(nodes)] = NO_TOKEN  # Those ended before the lexeme began.
-        inside = np.flatnonzero(tokens != NO_TOKEN)
-        return Visits(tokens.take(inside), rows.take(inside), counts.take(inside)), self._exits(
-            size, position
-        )
-
-    def sweep(self, nodes: tuple[int, ...], position: Position) -> tuple[Ints, int, Visits]:
-        """The same, faster, with the tokens as two rows of bits, and their number. The second row's change nothing."""
-        trie, size = self._trie, self._scan(nodes, position, True)
+        A second row has those of them that change nothing.
+        """
+        trie, size = self._trie, self._scan(nodes, position, False)
         bits = np.zeros((2, (len(trie.order) + 31) // 32), np.int32)
-        count = kernels.gather(trie.spans, trie.order, self._queue, len(nodes), size, bits)
+        count = scans.gather(trie.spans, trie.order, self._queue, len(nodes) // 4, size, bits)
         return bits, count, self._exits(size, position)
 
-    def _scan(self, nodes: tuple[int, ...], position: Position, skips: bool) -> int:
-        trie, done, size = self._trie, 0, len(nodes)
-        self._queue[0, :size], self._queue[1, :size], self._queue[2, :size] = nodes, self._row(position), 0
+    def group(self, nodes: bytes, position: Position) -> Groups:
+        """The same tokens, with where they end. That takes longer."""
+        trie, size = self._trie, self._scan(nodes, position, True)
+        tokens, groups, ends = scans.group(
+            trie.spans, trie.order, trie.lengths, self._queue, len(nodes) // 4, size, len(self._positions)
+        )
+        places = [(self._positions[row], count) for row, count in ends.tolist()]
+        return Groups(tokens, groups, places, self._exits(size, position))
+
+    def _scan(self, nodes: bytes, position: Position, needs_ends: bool) -> int:
+        if len(self._positions) > _ROWS // 2:
+            self._rows, self._positions = {}, [None]
+            self._facts[:, scans.FILLED] = 0
+        trie, done, size = self._trie, 0, scans.begin(self._queue, nodes, self._row(position))
         while True:
-            done, size = kernels.scan(
-                trie.first, trie.labels, trie.below, self._table, self._facts, self._queue, done, size, skips
+            done, size = scans.scan(
+                trie.nodes, trie.below, self._table, self._facts, self._queue, done, size, needs_ends
             )
             if done == size:
                 return size
-            if size + 256 > self._queue.shape[1]:
-                self._queue = np.hstack([self._queue, self._queue])
+            if size + 256 > len(self._queue):
+                self._queue = np.vstack([self._queue, self._queue])
             else:
-                self._fill(self._queue.item(1, done))
+                self._fill(self._queue.item(done, scans.ROW))
 
-    def _exits(self, size: int, position: Position) -> Visits:
-        leads_on, exits = (
-            np.frombuffer(self._trie.leads_to(position.follow), np.uint8),
-            np.empty((3, size), np.int32),
-        )
-        found = kernels.find_exits(self._queue, size, self._facts, leads_on, exits)
-        return Visits(*exits[:, :found].copy())
+    def _exits(self, size: int, position: Position) -> list[Exit]:
+        found = scans.find_exits(self._queue, size, self._facts, self._trie.leads_to(position.follow))
+        items = iter(self._queue[:found, :3].ravel().tolist())
+        return list(zip(items, items, items, strict=True))
 
     def _row(self, position: Position) -> int:
-        row = self._rows.setdefault(position, len(self.positions))
-        if row == len(self.positions):
-            self.positions.append(position)
+        row = self._rows.setdefault(position, len(self._positions))
+        if row == len(self._positions):
+            self._positions.append(position)
             if row == len(self._table):
-                self._table = np.vstack([self._table, np.zeros_like(self._table)])
+                self._table = np.vstack([self._table, self._table])
                 self._facts = np.vstack([self._facts, np.zeros_like(self._facts)])
-            self._facts[row] = (
-                0,
-                type(position) is Spelled,
-                -1 if position.label is None else position.label,
-                0,
-                0,
-            )
         return row
 
     def _fill(self, row: int) -> None:
-        position = self.positions[row]
-        edges = position.edges()
+        position = self._positions[row]
+        edges, label = position.edges(), position.label
         rows = {target: self._row(target) for target in dict.fromkeys(edges.values())}
-        self._table[row, np.frombuffer(bytes(edges), np.uint8)] = array(
-            "i", map(rows.__getitem__, edges.values())
+        targets = array("i", map(rows.__getitem__, edges.values())).tobytes()
+        exits, is_between = b"" if label is None else position.follow, type(position) is Spelled
+        scans.fill(
+            self._table,
+            self._facts,
+            row,
+            bytes(edges),
+            targets,
+            exits,
+            -1 if label is None else label,
+            is_between,
         )
-        self._facts[row, kernels.FILLED] = 1
-        if position in rows:
-            loops = self._table[row, :128] == row
-            loops[[0, *(byte for byte in position.follow if byte < 128 and position.label is not None)]] = (
-                False
-            )
-            self._facts[row, kernels.LOOPS :] = np.packbits(loops, bitorder="little").view("<i8")
+        if is_between and len(edges) >= 26:
+            self._facts[row, scans.LOOPS] |= scans.WIDE * (position in rows and position.loops_past_ascii())
+            if type(position.language) is Pattern:
+                self._facts[row, scans.LASTS :] = _lasting(position)
+
+
+def _lasting(position: Spelled) -> Any:
+    """The widest kind of characters of which any run can come next, as `Trie.below` would have it."""
+    stops = position.follow + (position.escapes.reserved if position.escapes else b"")
+    for ranges, bits in _kinds(stops):
+        if length := position.language.lasts(position.state, ranges, scans.HEIGHT):
+            return bits[0] | scans.TALL * (length > scans.HEIGHT), bits[1]
+    return 0, 0
+
+
+@lru_cache(maxsize=64)
+def _kinds(stops: bytes) -> list[tuple[Ranges, list[int]]]:
+    found = []
+    for kind in _KINDS if stops.isascii() else ():
+        ranges = charsets.complement([*charsets.complement(kind), *charsets.of(stops.decode())])
+        flags = np.packbits([charsets.contains(ranges, code) for code in range(128)], bitorder="little")
+        low, high = flags.view("<i8").tolist()
+        found.append((ranges, [low | scans.WIDE * (kind[-1][1] > 0x7F), high]))
+    return found

@@ -11,8 +11,9 @@ When the splits outgrow their budget they are all dropped. A frontier in use sta
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,26 +21,24 @@ from ..automaton.positions import Along, Counted, Unlisted, Word
 from ..automaton.spelling import Position
 from ..counters import Counters
 from ..limits import LIMITS
-from . import kernels
-from .scanner import Scanner, Visits
+from . import kernels, scans
+from .scanner import Exit, Groups, Scanner
 from .trie import Ints, Trie
 from .words import WordWalker
 
-Exits = list[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
+Exits = Sequence[tuple[int, "Frontier"]]  # by the label that the lexeme ends with
+_ROOT = bytes(4)
 _NO_IDS = np.zeros(0, np.int32)
 
 
 class Frontier:
-    __slots__ = ("children", "counted", "escapes", "less", "nodes", "splits", "words")
+    __slots__ = ("less", "nodes", "scans", "splits")
 
-    def __init__(self, nodes: tuple[int, ...]) -> None:
-        self.nodes = nodes
-        self.splits: dict[Position, Split] = {}
-        self.counted: dict[Position, _Counts] = {}
+    def __init__(self, nodes: bytes) -> None:
+        self.nodes = nodes  # as int32s
+        self.splits: dict[Any, Split] = {}  # by position, or by a Common rule
+        self.scans: dict[Position, Groups] = {}
         self.less: dict[Frontier, Frontier] = {}
-        self.children: dict[int, Any] = {}  # These three are the WordWalker's.
-        self.escapes: dict[tuple[str, Any], Any] = {}
-        self.words: dict[Any, Any] = {}
 
 
 class Split:
@@ -52,7 +51,10 @@ class Split:
 
     @property
     def size(self) -> int:
-        return 500 + sum(array.nbytes for array in (self.ids, self.bits, self.stays) if array is not None)
+        return 500 + self.ids.nbytes + (0 if self.bits is None else 2 * self.bits.nbytes)
+
+    def listed(self) -> Ints:
+        return self.ids if self.bits is None else unpack(self.bits, 32 * len(self.bits))
 
 
 def pack(ids: Ints, words: int) -> Ints:
@@ -62,13 +64,12 @@ def pack(ids: Ints, words: int) -> Ints:
     return bits
 
 
-class _Counts(NamedTuple):
-    """A scan kept whole, so that each bound on the length only has to filter it."""
-
-    tokens: Ints
-    groups: Ints  # for each token, an index into `ends`
-    ends: list[tuple[Any, int]]  # where tokens end, and after how many characters
-    exits: Visits
+def unpack(bits: Ints, most: int) -> Ints:
+    if not most:
+        return _NO_IDS
+    ids = np.empty(most, np.int32)
+    count = kernels.unpack(bits, ids)
+    return ids if count == most else ids[:count].copy()
 
 
 class Splitter:
@@ -79,64 +80,73 @@ class Splitter:
         self.words = (len(texts) + 31) // 32  # in a row of a bitmask
         self.word_walker = WordWalker(self)
         self.counters = Counters()
-        self._lock = threading.Lock()
+        self._scanner, self._lock = Scanner(self.trie), threading.Lock()
         self._reset()
 
     def _reset(self) -> None:
-        self.frontiers: dict[tuple[int, ...], Frontier] = {}
-        self._scanner = Scanner(self.trie)
-        self._size = 0
+        self.frontiers: dict[bytes, Frontier] = {}
+        self.size = 0
         self.derived: dict[Any, Any] = {}  # what the masks make of splits; it goes when they go
-        self.root = self.frontiers[0,] = Frontier((0,))
-
-    @property
-    def size(self) -> int:
-        return self._size + self._scanner.size
+        self.root = self.frontiers[_ROOT] = Frontier(_ROOT)
 
     def charge(self, size: int) -> None:
-        self._size += size
+        self.size += size
         if self.size > self.max_bytes:
             self._reset()
 
     def frontier(self, nodes: Iterable[int]) -> Frontier:
-        key = tuple(nodes)
+        key = array("i", nodes).tobytes()
         found = self.frontiers.get(key)
         if found is None:
             found = self.frontiers.setdefault(key, Frontier(key))
-            self.charge(1000 + 80 * len(key))
+            self.charge(600 + len(key))
         return found
 
     def collect(
         self,
         frontier: Frontier,
         position: Position,
-        silent: bytes,
+        audible: Ints,
         splits: list[Split],
         words: list[bytes],
     ) -> Exits:
         """Adds the tokens that end inside the lexeme to `splits`; or, for a request's own words, to `words`.
 
-        Those are int32 ids, less the ones in `silent`.
+        Those are int32 ids, and only those whose bit in `audible` is set.
         """
         if type(position) is Word and not position.words.shared:
             if position.words.is_covered and self.is_far_from_end(position):
                 return []
-            return self.word_walker.walk(frontier, position, silent, words)
+            return self.word_walker.walk(frontier, position, audible, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
-            exits, declared = self.collect(frontier, position.inner, silent, splits, words), position.declared
+            exits, declared = (
+                self.collect(frontier, position.inner, audible, splits, words),
+                position.declared,
+            )
             if exits and not self.is_far_from_end(declared):
-                for _, taken in self.collect(frontier, declared, silent, [], []):
+                for _, taken in self.collect(frontier, declared, audible, [], []):
                     exits = [(label, left) for label, end in exits if (left := self._less(end, taken)).nodes]
             return exits
         if type(position) is Counted:
             position = position.within(self.trie.depth)
         split = frontier.splits.get(position)
         if split is None:
-            frontier.splits[position] = split = self._split(frontier, position)
+            frontier.splits[position] = split = self.split(frontier, position)
             self.charge(split.size)
         splits.append(split)
         return split.exits
+
+    def join(self, frontier: Frontier, key: Any, splits: list[Split], ends: list[Frontier]) -> Split:
+        """Keeps several splits as one, which leaves the nodes of all `ends`."""
+        bits = pack(np.concatenate([split.ids for split in splits]), self.words)
+        for split in splits:
+            bits |= 0 if split.bits is None else split.bits
+        exits = [(node, 0, 0) for end in ends for node in array("i", end.nodes)]
+        joint = self._made(bits, int.from_bytes(bits).bit_count(), exits)
+        frontier.splits[key] = joint
+        self.charge(joint.size)
+        return joint
 
     def is_far_from_end(self, position: Any) -> bool:
         """Whether no token can both finish one of these words and leave it, as for most keys and vocabularies."""
@@ -149,50 +159,50 @@ class Splitter:
 
     def _less(self, frontier: Frontier, taken: Frontier) -> Frontier:
         if taken not in frontier.less:
-            nodes = set(taken.nodes)
-            frontier.less[taken] = self.frontier(node for node in frontier.nodes if node not in nodes)
+            nodes = set(array("i", taken.nodes))
+            frontier.less[taken] = self.frontier(
+                node for node in array("i", frontier.nodes) if node not in nodes
+            )
             self.charge(100)
         return frontier.less[taken]
 
-    def _split(self, frontier: Frontier, position: Position) -> Split:
+    def split(self, frontier: Frontier, position: Position) -> Split:
         if type(position) is Counted:
             return self._count(frontier, position)
         with self._lock:
-            (bits, stays), count, exits = self._scanner.sweep(frontier.nodes, position)
-        bits, ends = bits | stays, self._exits(exits.values, exits.rows)
-        if count <= self.words:
-            return Split(kernels.unpack(bits, count), ends)
-        if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
-            stays &= ~self.trie.holders(position.follow)
-        is_worth = frontier.nodes == (0,) and np.count_nonzero(stays) > self.words // 8
-        return Split(_NO_IDS, ends, bits, stays.copy() if is_worth else None)
+            bits, count, exits = self._scanner.sweep(frontier.nodes, position)
+        split = self._made(bits[0], count, exits)
+        if split.bits is not None:
+            stays = bits[1]
+            if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
+                stays &= ~self.trie.holders(position.follow)
+            if frontier.nodes == _ROOT and np.count_nonzero(stays) > self.words // 8:
+                split.stays = stays
+        return split
 
-    def visit(self, frontier: Frontier, position: Position) -> tuple[Visits, Visits, list[Any]]:
-        with self._lock:
-            scanner = self._scanner
-            return *scanner.visit(frontier.nodes, position), scanner.positions
-
-    def _exits(self, nodes: Ints, labels: Ints) -> Exits:
-        found = sorted(set(labels.tolist()))
-        return [(label, self.frontier(sorted(set(nodes[labels == label].tolist())))) for label in found]
+    def _made(self, bits: Ints, count: int, exits: Iterable[Exit]) -> Split:
+        """`count` is a bound on the bits that are set."""
+        nodes: dict[int, set[int]] = {}
+        for node, label, _ in exits:
+            nodes.setdefault(label, set()).add(node)
+        after = tuple([(label, self.frontier(sorted(nodes[label]))) for label in sorted(nodes)])
+        return Split(_NO_IDS, after, bits) if count > self.words else Split(unpack(bits, count), after)
 
     def _count(self, frontier: Frontier, position: Counted) -> Split:
+        """The scan is kept whole, so that each bound on the length only has to filter it."""
         inner, least, most = position[:3]
-        counts = frontier.counted.get(inner)
-        if counts is None:
-            inside, exits, positions = self.visit(frontier, inner)
-            width = self.trie.depth + 1
-            keys = inside.rows.astype(np.int64) * width + inside.counts
-            distinct, groups = np.unique(keys, return_inverse=True)
-            ends = [(positions[key // width], key % width) for key in distinct.tolist()]
-            frontier.counted[inner] = counts = _Counts(inside.values, groups.astype(np.int32), ends, exits)
-            self.charge(8 * len(groups) + 100 * len(ends) + 12 * len(exits.values))
-        limit = self.trie.depth if most is None else min(most, self.trie.depth)
-        fits = [
-            count <= limit and end.fits(max(least - count, 0), None if most is None else most - count)
-            for end, count in counts.ends
-        ]
-        leaves = (counts.exits.counts >= min(least, limit + 1)) & (counts.exits.counts <= limit)
-        ids = self.trie.ids(counts.tokens[np.array(fits, np.bool_).take(counts.groups)])
-        after = self._exits(counts.exits.values[leaves], counts.exits.rows[leaves])
-        return Split(_NO_IDS, after, pack(ids, self.words)) if len(ids) > self.words else Split(ids, after)
+        scan = frontier.scans.get(inner)
+        if scan is None:
+            with self._lock:
+                frontier.scans[inner] = scan = self._scanner.group(frontier.nodes, inner)
+            self.charge(8 * len(scan.tokens) + 100 * len(scan.ends) + 100 * len(scan.exits))
+        limit = self.trie.depth if most is None else most
+        fits = bytes(
+            [
+                count <= limit and end.fits(max(least - count, 0), None if most is None else most - count)
+                for end, count in scan.ends
+            ]
+        )
+        bits = np.zeros(self.words, np.int32)
+        count = scans.select(scan.tokens, scan.groups, fits, bits)
+        return self._made(bits, count, [exit for exit in scan.exits if least <= exit[2] <= limit])

@@ -16,8 +16,8 @@ import msgspec
 
 from ..automaton.machine import Machine
 from ..automaton.positions import Counted, Unlisted, Word
-from ..automaton.walk import Thread, can_end, walk
-from ..limits import LIMITS
+from ..automaton.walk import Thread, can_end, threads_of, walk
+from ..cache import Growing
 from .masks import Mask, Masker
 
 _LINKING = threading.Lock()
@@ -44,30 +44,33 @@ class Step(msgspec.Struct, eq=False, gc=False):
             return [(self.position, self.state, None)]
         if self.several is not None:
             return self.several
-        return [(position, rest, None) for position, rest, _ in self.state.entries()]
+        return threads_of(self.state)
 
     def __repr__(self) -> str:
         return f"<Step {self.position or self.state or self.several}>"
 
 
-class StepTable:
+class _Place(msgspec.Struct, frozen=True, gc=False):
+    position: Any
+    state: Any
+
+
+class StepTable(Growing):
     """The steps of one grammar under one set of stop tokens."""
 
-    __slots__ = ("_reported", "_size", "_start", "_steps", "finished", "machine", "masker")
-    max_bytes = LIMITS.state_cache_bytes
+    __slots__ = ("_start", "_steps", "finished", "machine", "masker")
 
     def __init__(self, machine: Machine, masker: Masker) -> None:
+        super().__init__(machine.account)
         self.machine = machine
         self.masker = masker
         self.finished = Step(None, None, [])  # after a stop token
         self._steps: dict[Any, Step] = {}
         self._start: Step | None = None
-        self._size = self._reported = 0
 
     def forget(self) -> None:
         steps, self._steps, self._start = self._steps, {}, None
-        self.machine.account.add(-self._reported)
-        self._size = self._reported = 0
+        super().forget()
         for step in list(steps.values()):
             step.target = step.edges = None
 
@@ -80,29 +83,40 @@ class StepTable:
         return step
 
     def step(self, threads: Sequence[Thread]) -> Step:
-        if len(threads) > 1:
-            return self._steps.setdefault(tuple(threads), Step(None, None, tuple(threads)))
-        position, state, _ = threads[0]
+        if len(threads) == 1:
+            return self._at(threads[0][0], threads[0][1])
+        return self._steps.setdefault(key := tuple(threads), Step(None, None, key))
+
+    def _at(self, position: Any, state: Any) -> Step:
         if position.spent:
-            state = state.after(position.label or 0)
+            if state.branches is not None:
+                state = state.after(position.label)
             return self._steps.setdefault(state, Step(None, state))
-        if type(position) is Word or _is_long(position):  # No loop comes back to these.
+        kind = type(position)
+        if kind is Word or (kind is Counted and _is_long(position)):  # No loop comes back to these.
             return Step(position, state)
-        return self._steps.setdefault((position, state), Step(position, state))
+        return self._steps.setdefault(_Place(position, state), Step(position, state))
 
     def find_mask(self, step: Step) -> Mask:
-        start, threads = perf_counter(), step.threads()
+        start = perf_counter()
+        if step.position is None:
+            threads = step.several if step.state is None else step.state.entries()
+        else:
+            threads = ((step.position, step.state, None),)
         if (
             len(threads) == 2
             and type(key := threads[1][0]) is Unlisted
             and self._is_as_any_key(threads[0][0], key)
         ):
-            other = self.step([(key.inner, threads[1][1], None)])
+            other = self._at(key.inner, threads[1][1])
             mask = other.mask or self.find_mask(other)
         else:
             mask, step.stays = self.masker.mask(threads)
-        step.mask, step.code, step.plain = mask, mask.code, None if mask.has_extras else mask.base
-        self._size += len(mask.code)
+        if not mask.has_extras:
+            step.plain = mask.base
+        step.code = code = mask.code
+        step.mask = mask
+        self._size += len(code)
         if (seconds := perf_counter() - start) > 1e-4:
             self.masker.counters.time_step(seconds)
         return mask
@@ -120,20 +134,31 @@ class StepTable:
     def advance(self, step: Step, token: int) -> Step | None:
         """The step after `token`, or None if the token isn't allowed."""
         masker = self.masker
-        if token in masker.stops and can_end(step.threads()):
-            target = self.finished
-        elif token in masker.silent or not (0 <= token < len(masker.texts) and (text := masker.texts[token])):
-            return None
-        else:
-            threads, read = walk(step.threads(), text)
-            if read < len(text):
+        if token in masker.silent:
+            if not (token in masker.stops and can_end(step.threads())):
                 return None
-            target = self.step(threads)
+            target = self.finished
+        else:
+            if not (0 <= token < masker.size and (text := masker.texts[token])):
+                return None
+            position, state, read = step.position, step.state, 0
+            if position is None and state and len(entries := state.opened or ()) == 1:
+                position, state, _ = entries[0]
+            if position is not None:
+                position, read = position.run(text, 0)
+            if read == len(text):  # Most tokens stay inside one lexeme.
+                target = self._at(position, state)
+            else:
+                threads, more = walk([(position, state, None)] if read else step.threads(), text[read:])
+                if read + more < len(text):
+                    return None
+                target = self.step(threads)
             if type(target.position) is Counted and _is_long(target.position):
                 return target
         with _LINKING:
             if step.token is None or step.token == token:
-                step.target, step.token = target, token
+                step.target = target
+                step.token = token
             elif step.edges is None:
                 step.edges = {token: target}
             else:
@@ -143,14 +168,6 @@ class StepTable:
             self._report()
         return target
 
-    def _report(self) -> None:
-        """Tells the cache, ahead of time, what the steps take."""
-        if self._size > self.max_bytes:
-            self.forget()
-        ahead = self._size + 32 * _EDGE_BYTES
-        self.machine.account.add(ahead - self._reported)
-        self._reported = ahead
 
-
-def _is_long(position: Any) -> bool:
-    return type(position) is Counted and max(position.least, position.most or 0) > _LONG_COUNT
+def _is_long(position: Counted) -> bool:
+    return max(position.least, position.most or 0) > _LONG_COUNT

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 import numpy as np
 from numpy.typing import NDArray
 
-from . import kernels
+from . import kernels, scans
+from .scans import FIRST, LABEL, NO_TOKEN, TOKEN
 
 Ints = NDArray[np.int32]
-NO_TOKEN = -1
+
+
+def _is_text(token: bytes) -> bool:
+    return token.isascii() or token.decode(errors="ignore").encode() == token
 
 
 class Trie:
-    """Nodes are numbered level by level from the root, 0. Node n's children are `first[n]:first[n + 1]`.
+    """Nodes are numbered level by level from the root, 0. Each has a row of `nodes`, so that a step reads one place.
 
-    `labels[n]` is the byte that leads to n. `token[n]` is the id of the token that ends there, or
-    NO_TOKEN, or a lower number that `twins` maps to several ids with the same bytes.
+    Its children run from its FIRST to the next node's. LABEL is the byte that leads to it, and TOKEN the id that
+    ends there, or NO_TOKEN. If any ids have the same bytes, `twins` has for each the next, or NO_TOKEN.
 
     `order` has the ids sorted by their bytes. `spans[n]` says where in it n's own begin, where those below n
-    begin, and where they end. `below[n]` has a bit for each byte below n, with NUL's for all past ASCII.
+    begin, and where they end; and then how many characters are begun on the way to n. `lengths` has that count for
+    each in `order`. `below[n]` is the set of what lies below n, as `scans` describes it.
     """
 
     def __init__(self, texts: list[bytes]) -> None:
@@ -42,19 +45,23 @@ class Trie:
             edges.append(level)
         self._parents, labels = np.divmod(np.concatenate(edges), 256)
         self.labels = labels.astype(np.uint8)
-        self.first: Ints = np.searchsorted(self._parents, np.arange(size + 1)).astype(np.int32)
-        self.token: Ints = np.full(size, NO_TOKEN, np.int32)
-        self.token[nodes] = np.arange(len(texts))
-        shared = defaultdict(list)
-        for index in np.flatnonzero((np.bincount(nodes)[nodes] > 1) & (nodes > 0)).tolist():
-            shared[nodes[index]].append(index)
-        self.twins = {NO_TOKEN - 1 - number: ids for number, ids in enumerate(shared.values())}
-        self.token[list(shared)] = list(self.twins)
-        self.token[0] = NO_TOKEN
-        self.spans, self.below = np.empty((size, 3), np.int32), np.zeros((size, 2), np.int64)
+        self.nodes: Ints = np.full((size + 1, 3), NO_TOKEN, np.int32)
+        self.nodes[:, FIRST], self.nodes[:size, LABEL] = (
+            np.searchsorted(self._parents, np.arange(size + 1)),
+            labels,
+        )
+        self.spans, self.below = np.empty((size, 4), np.int32), np.zeros((size, 2), np.int64)
+        self.below[nodes[[index for index, text in enumerate(texts) if not _is_text(text)]], 0] = scans.ODD
         counts = np.bincount(nodes, minlength=size).astype(np.int32)
-        kernels.summarise(self._parents, self.labels, counts, self.spans, self.below)
+        scans.summarise(self._parents, self.nodes, counts, self.spans, self.below)
         self.order: Ints = np.argsort(self.spans[nodes, 0], kind="stable").astype(np.int32)
+        ends = nodes[self.order]
+        self.lengths: Ints = self.spans[ends, 3]
+        has_twin = np.append((ends[1:] == ends[:-1]) & (ends[1:] > 0), False)
+        is_first = (ends > 0) & ~np.roll(has_twin, 1)
+        self.nodes[ends[is_first], TOKEN] = self.order[is_first]
+        self.twins: Ints = np.full(len(texts) * has_twin.any(), NO_TOKEN, np.int32)
+        self.twins[self.order[has_twin]] = self.order[np.roll(has_twin, 1)]
         self._data, self._lengths = data, lengths
         self._holders: dict[bytes, Ints] = {}
         self._after_letters: dict[bytes, bool] = {}
@@ -83,10 +90,3 @@ class Trie:
             before = self.labels[np.frombuffer(self.leads_to(some), np.bool_)].tobytes()
             self._after_letters[some] = any(bytes((byte,)).isalnum() for byte in set(before))
         return self._after_letters[some]
-
-    def ids(self, tokens: Ints) -> Ints:
-        """Values of `token` as plain ids."""
-        if not self.twins:
-            return tokens
-        twins = [index for token in tokens[tokens < NO_TOKEN].tolist() for index in self.twins[token]]
-        return np.concatenate([tokens[tokens >= 0], np.array(twins, np.int32)])

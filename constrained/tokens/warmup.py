@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from ..automaton.positions import Along, Word
@@ -23,7 +24,15 @@ _VALUES = [
     {**_CLOSED, "properties": {"a": _PLAIN[1], "b": _PLAIN[0]}},
     {"type": "array", "items": {**_CLOSED, "properties": {"a": _PLAIN[0], "b": _PLAIN[1]}}},
 ]
+_STRINGS = ("date-time", "date", "time", "email", "hostname", "ipv4", "uri", "uuid")
+_VALUES += [
+    *({"type": "string", "format": name} for name in _STRINGS),
+    *({"type": "string", bound: size} for bound, size in (("minLength", 1), ("maxLength", 40))),
+    *({"type": name, "minimum": low} for name, low in (("integer", 0), ("integer", 1), ("number", 0))),
+    {"type": "object", "properties": {"a": _PLAIN[0]}, "additionalProperties": True},
+]
 _NUMBER_STATES = 300  # enough for about seven digits
+_MOST_STEPS = 700  # for one value, since an open object has no end
 
 
 def warm_up(compile: Callable[[Any], StepTable]) -> None:
@@ -31,13 +40,12 @@ def warm_up(compile: Callable[[Any], StepTable]) -> None:
     for value in _VALUES:
         table = compile({**_CLOSED, "properties": {"a": value, "b": _PLAIN[3]}})
         _explore(table)
-    table.masker.splitter.word_walker.scan_escapes(bytes(range(0x20, 0x7F)).decode())
 
 
 def _explore(table: StepTable) -> None:
     """Finds the masks along every path, a little way into each open-ended lexeme."""
     steps, seen, visits = [table.start()], set(), Counter[Any]()
-    for step in steps:
+    for step in islice(steps, _MOST_STEPS):
         table.find_mask(step)
         threads = step.threads()
         for position, rest, _ in ahead(threads):

@@ -1,204 +1,214 @@
 """Splits a frontier by a request's own words: its tools' names, their keys and their enums.
 
-A table for numba would cost more to build than these short walks down the trie cost in Python.
+A table for the scanner would cost more to build than it saves, so each word is spelled down the trie as it is.
+Only a character whose escape some token goes on with is left to the scanner.
 """
 
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numba import carray, njit, types  # type: ignore[attr-defined]
 
 from ..automaton.positions import Word, first_character, word
 from ..automaton.spelling import BACKSLASH, spell
 from ..grammar.escapes import Escapes
 from ..grammar.ir import Words
-from .trie import NO_TOKEN
+from .jit import BYTES, INTS, TABLE, kernel, pointer
+from .scans import FIRST, LABEL, NO_TOKEN, TOKEN
+from .trie import Ints
 
 if TYPE_CHECKING:
     from .splits import Exits, Frontier, Splitter
 
-_Key = tuple[
-    bytes, Escapes | None, bytes, bytes
-]  # the rest of a word, its escapes and follow, the silent ids
-_MANY = 48  # words
 _DONE = word(Words([b""]), 0, 1, 0, 0)
+# What a byte is to some words. A character that is _NUMBERED has no escape but its code, whose first digit is below 8.
+_FOLLOWS, _RESERVED, _ESCAPABLE, _NUMBERED, _CODE_LETTER = (1 << bit for bit in range(5))
+
+
+@lru_cache(maxsize=256)
+def _flags(escapes: Escapes | None, follow: bytes) -> bytes:
+    flags = np.zeros(256, np.uint8)
+    flags[[*follow]] |= _FOLLOWS
+    if escapes:
+        flags[[*escapes.reserved]] |= _RESERVED
+        flags[[*range(0x80), *range(0xC0, 0x100)]] |= _ESCAPABLE
+        flags[[code for code in range(0x80) if chr(code) not in escapes.letters]] |= _NUMBERED * (
+            not escapes.outer
+        )
+        flags[[*map(ord, escapes.codes)]] |= _CODE_LETTER
+    return flags.tobytes()
+
+
+def _pack(words: Words) -> bytes:
+    """The flags of all bytes, where each text begins and the last one ends, and the texts."""
+    starts = array("i", accumulate(map(len, words.texts), initial=260 + 4 * len(words.texts)))
+    words.packed = packed = b"".join((_flags(words.escapes, words.follow), starts, *words.texts))
+    return packed
+
+
+@njit
+def _children(nodes: Any, node: int) -> range:
+    return range(nodes[node, FIRST], nodes[node + 1, FIRST])
+
+
+@njit
+def _child(nodes: Any, node: int, byte: int) -> int:
+    """Or the root, if there is none."""
+    low, high = nodes[node, FIRST], nodes[node + 1, FIRST]
+    while low < high:
+        middle = (low + high) // 2
+        if nodes[middle, LABEL] == byte:
+            return int(middle)
+        low, high = (middle + 1, high) if nodes[middle, LABEL] < byte else (low, middle)
+    return 0
+
+
+@njit
+def _add(out: Any, value: int) -> None:
+    """The first item counts those in use, itself too. It counts on past the end."""
+    if out[0] < len(out):
+        out[out[0]] = value
+    out[0] += 1
+
+
+@njit
+def _add_tokens(tokens: Any, token: int, twins: Any, audible: Any) -> None:
+    while token != NO_TOKEN:
+        if audible[token >> 5] >> (token & 31) & 1:
+            _add(tokens, token)
+        token = twins[token] if len(twins) else NO_TOKEN
+
+
+@njit
+def _goes_deeper(nodes: Any, flags: Any, backslash: int, byte: int) -> bool:
+    """Whether a token might hold more of the escape of `byte` than a backslash and a letter. Few do."""
+    for letter in _children(nodes, backslash):
+        if flags[nodes[letter, LABEL]] & _CODE_LETTER:
+            for digit in _children(nodes, letter):
+                if 0x30 <= nodes[digit, LABEL] < 0x38:
+                    return True
+    return not flags[byte] & _NUMBERED
+
+
+@kernel(types.void(TABLE, INTS, INTS, BYTES, BYTES, BYTES, *[types.int64] * 3, TABLE))
+def _spell_words(
+    nodes: Any,
+    twins: Any,
+    audible: Any,
+    origins: Any,
+    packed: Any,
+    used: Any,
+    low: int,
+    high: int,
+    depth: int,
+    out: Any,
+) -> None:
+    """Lists the tokens that end inside a word in the first row of `out`, and in the second the places that need more.
+
+    A place is a word's index, an offset in it, and a node. At the word's end a token can leave it from that node.
+    Elsewhere the node is a backslash, and tokens may go on in the escape of the character at the offset.
+    """
+    text, tokens, places = np.frombuffer(packed, np.uint8), out[0], out[1]
+    starts, tokens[0], places[0] = carray(pointer(text.ctypes.data + 256), high + 1), 1, 1
+    for origin in np.frombuffer(origins, np.int32):
+        twin = twin_stop = 0  # in the word before, whose tokens are listed as far as this one agrees with it
+        for index in range(low, high):
+            if index >> 3 < len(used) and used[index >> 3] >> (index & 7) & 1:
+                continue
+            node, is_listed, begin = origin, True, starts[index]
+            for at in range(begin + depth, starts[index + 1]):
+                byte = text[at]
+                is_listed, twin = is_listed and twin < twin_stop and text[twin] == byte, twin + 1
+                is_due = text[byte] & _ESCAPABLE and not (is_listed and byte < 0x80)
+                if backslash := _child(nodes, node, BACKSLASH) if is_due else 0:
+                    _add_tokens(tokens, nodes[backslash, TOKEN], twins, audible)
+                    if _goes_deeper(nodes, text, backslash, byte):
+                        _add(places, index), _add(places, at - begin), _add(places, backslash)
+                    else:
+                        for letter in _children(nodes, backslash):
+                            if text[nodes[letter, LABEL]] & _CODE_LETTER:
+                                _add_tokens(tokens, nodes[letter, TOKEN], twins, audible)
+                node = 0 if text[byte] & _RESERVED else _child(nodes, node, byte)
+                if not node:
+                    break
+                if not is_listed:
+                    _add_tokens(tokens, nodes[node, TOKEN], twins, audible)
+            else:
+                for child in _children(nodes, node):
+                    if text[nodes[child, LABEL]] & _FOLLOWS:
+                        _add(places, index), _add(places, starts[index + 1] - begin), _add(places, node)
+                        break
+            twin, twin_stop = begin + depth, starts[index + 1]
 
 
 class WordWalker:
     def __init__(self, splitter: Splitter) -> None:
         self._splitter = splitter
-        self._trie = trie = splitter.trie
-        self._first, self._token = trie.first.data, trie.token.data
-        self._find = trie.labels.tobytes().find
-        self._backslash = trie.leads_to(b"\\")
+        self._nodes, self._twins = splitter.trie.nodes, splitter.trie.twins
+        self._spare: list[
+            tuple[Ints, memoryview, memoryview]
+        ] = []  # for the kernel to write to, with its rows
 
-    def walk(self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes]) -> Exits:
-        """Adds to `found` the int32 ids of the tokens that end inside a word."""
-        if position.used and not position.depth and position.high - position.low > _MANY:
-            return self._walk_again(frontier, position, silent, found)
-        exits = self._walk(frontier, position, silent, found, [])
-        if len(found) > 16:
-            found[:] = [array("i", set(array("i", b"".join(found)))).tobytes()]
-        return exits
-
-    def _walk(
-        self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes], ends: list[int]
+    def walk(
+        self, frontier: Frontier, position: Word, audible: Ints, found: list[bytes], room: int = 1024
     ) -> Exits:
-        """Words that begin alike give the same tokens. Each run of them adds to `found`, and its end to `ends`."""
-        words, index, high, depth, used = (
-            position.words,
+        """Adds to `found` the int32 ids of the tokens that end inside a word, if their bit in `audible` is set."""
+        words, high, used = position.words, position.high, position.used
+        try:
+            out, tokens, places = buffers = self._spare.pop()
+        except IndexError:
+            out = np.empty((2, room), np.int32)
+            out, tokens, places = buffers = out, out[0].data, out[1].data
+        _spell_words(
+            self._nodes,
+            self._twins,
+            audible,
+            frontier.nodes,
+            words.packed or _pack(words),
+            used.to_bytes(high + 7 >> 3, "little") if used else b"",
             position.low,
-            position.high,
+            high,
             position.depth,
-            position.used,
+            out,
         )
-        texts, escapes, follow, known = words.texts, words.escapes, words.follow, frontier.words
-        exits: Exits = []
-        while index < high:
-            if used >> index & 1:
-                index += 1
-                continue
-            key = (text := texts[index][depth:], escapes, follow, silent)
-            inside, nodes, stem = (
-                known.get((text[:1], escapes, silent)) or known.get(key) or self._word(frontier, key)
-            )
-            if nodes:
-                exits.append((index, self._splitter.frontier(nodes)))
-            if stem and high - index > 4:
-                index = bisect_left(texts, texts[index][: depth + stem] + b"\xff", index, high)
+        count, size = tokens[0], places[0]
+        if count > len(tokens) or size > len(places):
+            return self.walk(frontier, position, audible, found, 2 * (count + size))
+        if count > 1:
+            found.append(tokens[1:count].tobytes())
+        listed = size > 1 and places[1:size].tolist()
+        self._spare.append(buffers)
+        return self._go_on(position, listed, audible, found) if listed else []
+
+    def _go_on(self, position: Word, places: list[int], audible: Ints, found: list[bytes]) -> Exits:
+        words, exits = position.words, []
+        ends: dict[int, list[int]] = {}
+        escapes: dict[tuple[int, bytes, str], None] = {}
+        for index, offset, node in zip(places[::3], places[1::3], places[2::3], strict=True):
+            text = words.texts[index]
+            if offset == len(text):
+                ends.setdefault(index, []).append(node)
             else:
-                index += 1
-            found.append(inside)
-            ends.append(index)
-        return exits
+                escapes[node, text[position.depth : offset], first_character(text, offset)] = None
+        for node, before, character in escapes:
+            key = (node, character, words.escapes)
+            tokens, after = self._splitter.derived.get(key) or self._escape(*key)
+            found.append(array("i", [t for t in tokens if audible[t >> 5] >> (t & 31) & 1]).tobytes())
+            if after and (later := position.after(before + character.encode())):
+                exits += self.walk(after, later, audible, found)
+        return exits + [(index, self._splitter.frontier(sorted(nodes))) for index, nodes in ends.items()]
 
-    def _walk_again(self, frontier: Frontier, position: Word, silent: bytes, found: list[bytes]) -> Exits:
-        """An object with many keys comes back to them all after each. They are walked once, and then sifted."""
-        words, size = position.words, len(position.words.texts)
-        if (words, silent) not in frontier.words:
-            runs, ends = list[bytes](), [0]
-            exits = self._walk(
-                frontier, Word(words, 0, size, 0, 0, None, words.follow, False), silent, runs, ends
-            )
-            tokens, places = np.unique(np.frombuffer(b"".join(runs), np.int32), return_inverse=True)
-            owners = np.repeat(np.arange(len(runs)), [len(run) // 4 for run in runs])
-            frontier.words[words, silent] = tokens, places, owners, np.array(ends), exits
-            self._splitter.charge(100 * size + 20 * len(places))
-        tokens, places, owners, bounds, exits = frontier.words[words, silent]
-        unused = ~position.used & (1 << position.high) - (1 << position.low)
-        flags = np.unpackbits(
-            np.frombuffer((unused << 1).to_bytes(size // 8 + 1, "little"), np.uint8), bitorder="little"
-        )
-        is_live, is_allowed = np.diff(flags.cumsum()[bounds]) > 0, np.zeros(len(tokens), np.bool_)
-        is_allowed[places[is_live[owners]]] = True
-        found.append(tokens[is_allowed].tobytes())
-        return [(index, after) for index, after in exits if unused >> index & 1]
-
-    def _word(self, frontier: Frontier, key: _Key) -> tuple[bytes, tuple[int, ...], int]:
-        """The tokens, the nodes where one can leave the word, and how many bytes decided it, unless all did."""
-        text, escapes, follow, silent = key
-        tokens: list[int] = []
-        ends: list[int] = []
-        reached = self._follow(frontier, text, 0, escapes, tokens, ends)
-        if ends:
-            goes_on = self._trie.leads_to(follow)
-            ends = [node for node in ends if goes_on[node]]
-        if self._trie.twins:
-            tokens = [index for token in tokens for index in self._trie.twins.get(token, (token,))]
-        if banned := set(array("i", silent)).intersection(tokens):
-            tokens = [token for token in tokens if token not in banned]
-        stem = 0 if reached == len(text) else reached + (1 if text[reached] < 0x80 else 4)
-        found = (array("i", tokens).tobytes(), tuple(ends), stem * (stem <= len(text)))
-        # Past a quote few tokens go on. Then the first letter decides, and other words need no walk.
-        frontier.words[(text[:1], escapes, silent) if stem == 1 else key] = found
-        self._splitter.charge(400 + len(text) + 4 * len(tokens))
+    def _escape(self, backslash: int, character: str, escapes: Any) -> tuple[list[int], Frontier | None]:
+        """The tokens that end further inside the escape, and where others go on after it."""
+        splitter, code = self._splitter, ord(character)
+        position = spell([(code, code, _DONE)], escapes)[BACKSLASH]
+        split = splitter.split(splitter.frontier([backslash]), position)
+        tokens, after = split.listed().tolist(), split.exits[0][1] if split.exits else None
+        splitter.derived[backslash, character, escapes] = found = (tokens, after)
+        splitter.charge(400)
         return found
-
-    def _follow(
-        self,
-        frontier: Frontier,
-        text: bytes,
-        start: int,
-        escapes: Escapes | None,
-        tokens: list[int],
-        ends: list[int],
-    ) -> int:
-        """Adds the tokens that end within `text[start:]`, and the nodes that spell all of it. Says how far it got."""
-        size = len(text)
-        if start == size:
-            ends += frontier.nodes
-            return size
-        reached = self._follow_escape(frontier, text, start, escapes, tokens, ends) if escapes else start
-        if escapes and text[start] in escapes.reserved:
-            return reached
-        first, token_at, find, backslash = self._first, self._token, self._find, self._backslash
-        for node in frontier.children.get(text[start]) or self._children(frontier, text[start]):
-            index = start
-            while node >= 0:
-                index += 1
-                if (token := token_at[node]) != NO_TOKEN:
-                    tokens.append(token)
-                if index == size:
-                    ends.append(node)
-                    break
-                if escapes:
-                    if backslash[node]:
-                        here = self._splitter.frontier((node,))
-                        reached = max(reached, self._follow_escape(here, text, index, escapes, tokens, ends))
-                    if text[index] in escapes.reserved:
-                        break
-                node = find(text[index], first[node], first[node + 1])
-            reached = index if index > reached else reached
-        return reached
-
-    def _follow_escape(
-        self,
-        frontier: Frontier,
-        text: bytes,
-        start: int,
-        escapes: Escapes,
-        tokens: list[int],
-        ends: list[int],
-    ) -> int:
-        """The same, where the next character is written as an escape."""
-        key = (chr(text[start]) if text[start] < 0x80 else first_character(text, start), escapes)
-        inside, after = frontier.escapes.get(key) or self._escape(frontier, *key)
-        tokens += inside
-        return (
-            self._follow(after, text, start + len(key[0].encode()), escapes, tokens, ends) if after else start
-        )
-
-    def _escape(
-        self, frontier: Frontier, character: str, escapes: Escapes
-    ) -> tuple[tuple[int, ...], Frontier | None]:
-        splitter, tokens, after = self._splitter, [], None
-        if character and (children := self._children(frontier, BACKSLASH)):
-            tokens = [token for node in children if (token := self._token[node]) != NO_TOKEN]
-            has_code = self._trie.leads_to("".join(escapes.codes).encode())
-            if escapes.outer or character in escapes.letters or any(has_code[node] for node in children):
-                position = spell([(ord(character), ord(character), _DONE)], escapes)[BACKSLASH]
-                inside, exits, _ = splitter.visit(splitter.frontier(children), position)
-                tokens += inside.values.tolist()
-                after = splitter.frontier(exits.values.tolist()) if len(exits.values) else None
-        frontier.escapes[character, escapes] = found = (tuple(tokens), after)
-        splitter.charge(300)
-        return found
-
-    def scan_escapes(self, characters: str) -> None:
-        """Looks ahead for the escapes of `characters`, wherever a word in a string has begun so far."""
-        for frontier in list(self._splitter.frontiers.values()):
-            for escapes in {escapes for _, escapes in list(frontier.escapes) if not escapes.outer}:
-                for character in characters:
-                    self._escape(frontier, character, escapes)
-
-    def _children(self, frontier: Frontier, byte: int) -> tuple[int, ...]:
-        children: tuple[int, ...] | None = frontier.children.get(byte)
-        if children is None:
-            first, find = self._first, self._find
-            found = (find(byte, first[node], first[node + 1]) for node in frontier.nodes)
-            frontier.children[byte] = children = tuple(node for node in found if node >= 0)
-            self._splitter.charge(100)
-        return children
