@@ -13,9 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 
 from ..grammar.ir import ANY_BYTE, Chars, Stretch, Terminal, Undeclared, Unused, Words
-from .spelling import BACKSLASH, POOL, Partial, Pooled, Position, Spelled, spell, spelled
-
-_PIECE = 256  # bytes that a run looks at, where it may fail and be tried again at the next
+from .spelling import BACKSLASH, POOL, WINDOW, Partial, Pooled, Position, Spelled, spell, spelled
 
 
 class Word(msgspec.Struct, frozen=True, gc=False):
@@ -63,7 +61,7 @@ class Word(msgspec.Struct, frozen=True, gc=False):
         words, low, depth = self.words, self.low, self.depth
         reserved = words.escapes.reserved if words.escapes else b""
         if low + 1 < self.high:
-            piece = data[index : index + _PIECE]
+            piece = data[index : index + WINDOW]
             target = piece.translate(None, reserved + words.follow) == piece and self.after(piece)
             return (target, index + len(piece)) if target else (self, index)
         text = words.texts[low]
@@ -122,8 +120,8 @@ class Counted(NamedTuple):
         return counted(target, self.least - count, None if self.most is None else self.most - count)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        piece = data[index : index + _PIECE]
-        size = self.inner.run(piece, 0)[1]
+        piece = data[index : index + WINDOW]
+        size = self.inner.skip(piece, 0) if type(self.inner) is Spelled else 0
         target = size and self._spend(self.inner, len(piece[:size].decode()))
         return (target, index + size) if target else (self, index)
 
@@ -213,7 +211,7 @@ class Along(Pooled):
         position, begin, size = self, index, len(data)
         while index < size and position.label is None:
             if position._string:
-                index = position._string.run(data, index)[1]
+                index = position._string.skip(data, index)
             target = index < size and (position._edges or position.edges()).get(data[index])
             if not target:
                 break

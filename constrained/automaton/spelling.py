@@ -10,10 +10,12 @@ the budget all are forgotten; a position that is still in use then finds its edg
 
 from __future__ import annotations
 
-import re
+from bisect import insort
+from codecs import utf_8_decode
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, ClassVar, Protocol
 
 import msgspec
@@ -50,10 +52,7 @@ Moves = tuple[tuple[int, int, Any], ...]
 
 BACKSLASH = 0x5C
 _UTF8_FORMS = ((0xC0, (0x80, 0x7FF), 1), (0xE0, (0x800, 0xFFFF), 2), (0xF0, (0x10000, 0x10FFFF), 3))
-_MULTIBYTE = (
-    rb"[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f])[\x80-\xbf]"
-    rb"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf]{2}"
-)
+WINDOW = 256  # bytes that a run looks at in one go
 
 
 class Pooled(msgspec.Struct, eq=False, gc=False):
@@ -111,7 +110,7 @@ class Spelled(Pooled):
     escapes: Escapes | None
     follow: bytes
     label: int | None
-    _skip: Any = None
+    _stops: bytes = b""
     spent: ClassVar[bool] = False
 
     def _find_edges(self) -> dict[int, Any]:
@@ -120,22 +119,43 @@ class Spelled(Pooled):
         return spell([(low, high, targets[state]) for low, high, state in moves], self.escapes)
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        if self._skip is None:
-            self._skip = self._loop()
-        return self, self._skip(data, index).end() if self._skip else index
+        position, size = self, len(data)
+        while index < size:
+            if position.label is not None and data[index] in position.follow:
+                break
+            target = (position._edges or position.edges()).get(data[index])
+            if target is position or (type(target) is Partial and data[index] > 0x7F):
+                index, before = position.skip(data, index), index
+                if index == before:
+                    break
+            elif type(target) is Spelled:
+                position, index = target, index + 1
+            else:
+                break
+        return position, index
 
-    def _loop(self) -> Callable[[bytes, int], re.Match[bytes] | None] | bool:
-        """Matches the characters that lead back here, unless there are too few to pay."""
-        if self not in self.edges().values():
-            return False
-        exits = b"" if self.label is None else self.follow
-        plain = bytes(byte for byte, target in self.edges().items() if target is self and byte not in exits)
-        if len(plain) < 10:
-            return False
-        run = b"[" + re.escape(plain) + b"]*+"
-        if self.loops_past_ascii():
-            run += b"(?:(?:" + _MULTIBYTE + b")" + run + b")*+"
-        return re.compile(run).match
+    def skip(self, data: bytes, index: int) -> int:
+        """Past the characters that lead back here."""
+        stops = self._stops or self._find_stops()
+        while True:
+            piece = data[index : index + WINDOW]
+            size = piece.translate(stops).find(1)
+            if size >= 0:
+                piece = piece[:size]
+            size = len(piece) if piece.isascii() else _whole_characters(piece)
+            index += size
+            if size < WINDOW:
+                return index
+
+    def _find_stops(self) -> bytes:
+        """For each byte 1, or 0 if it is of a character that leads back here."""
+        stops = bytearray(b"\1" * 256)
+        if self in (edges := self.edges()).values():
+            exits = b"" if self.label is None else self.follow
+            stops[:128] = [edges.get(byte) is not self or byte in exits for byte in range(128)]
+            stops[128:] = [not self.loops_past_ascii()] * 128
+        self._stops = bytes(stops)
+        return self._stops
 
     def loops_past_ascii(self) -> bool:
         """Whether every other character leads back here, and none can leave."""
@@ -144,6 +164,14 @@ class Spelled(Pooled):
 
     def fits(self, least: int, most: int | None) -> bool:
         return bool(self.language.fits(self.state, least, most))
+
+
+def _whole_characters(data: bytes) -> int:
+    """How many bytes at the start are valid UTF-8."""
+    try:
+        return utf_8_decode(data, "strict", False)[1]
+    except UnicodeDecodeError as error:
+        return error.start
 
 
 class Partial(Pooled):
@@ -193,20 +221,33 @@ def spell(moves: Sequence[tuple[int, int, Any]], escapes: Any) -> dict[int, Any]
     if escapes and moves:
         escape = (BACKSLASH, BACKSLASH, _partial(_after_backslash, moves, escapes, escapes.outer))
         plain = charsets.clip(moves, escapes.plain)
-        return spell(sorted([*plain, escape], key=lambda move: move[0]), escapes.outer)
-    if escapes is not _BYTES and moves and moves[-1][1] > 0x7F:
-        characters, moves = moves, charsets.clip(moves, ((0, 0x7F),))
-        for lead, codes, count in _UTF8_FORMS:
-            for first, last, rest in _digits(charsets.clip(characters, (codes,)), 64**count):
-                moves.append((lead + first, lead + last, _partial(_continuation, rest, count, _BYTES)))
+        insort(plain, escape, key=itemgetter(0))
+        return spell(plain, escapes.outer)
     edges: dict[int, Any] = {}
+    if escapes is not _BYTES and moves and moves[-1][1] > 0x7F:  # Many positions agree on all of these.
+        edges |= _partial(_lead_bytes, charsets.clip(moves, ((0x80, 0x10FFFF),)), 0, _BYTES).edges()
+        moves = charsets.clip(moves, ((0, 0x7F),))
     for low, high, target in moves:
-        edges.update(dict.fromkeys(range(low, high + 1), target))
+        if low == high:
+            edges[low] = target
+        else:
+            edges |= dict.fromkeys(range(low, high + 1), target)
     return edges
+
+
+def _lead_bytes(moves: Moves, *_: Any) -> list[tuple[int, int, Any]]:
+    return [
+        (lead + first, lead + last, _partial(_continuation, rest, count, _BYTES))
+        for lead, codes, count in _UTF8_FORMS
+        for first, last, rest in _digits(charsets.clip(moves, (codes,)), 64**count)
+    ]
 
 
 def _digits(moves: Sequence[tuple[int, int, Any]], size: int) -> Iterator[tuple[int, int, Moves]]:
     """Divides codes by `size`: each run of quotients, with the moves over the remainders."""
+    if moves and moves[-1][1] < size:  # as all of ASCII is, in the first digits of an escape
+        yield 0, 0, tuple(moves)
+        return
     cuts = {code // size + step for low, high, _ in moves for code in (low, high) for step in (0, 1)}
     for first, end in pairwise(sorted(cuts)):
         base = first * size
@@ -239,7 +280,7 @@ def _after_backslash(moves: Moves, own: Escapes, escapes: Any) -> list[tuple[int
     targets = {
         ord(letter): target
         for character, letter in own.letters.items()
-        for _, _, target in charsets.clip(moves, charsets.of(character))
+        if (target := charsets.target_of(moves, ord(character))) is not None
     }
     units = charsets.clip(moves, ((0, 0xFFFF),))
     for first, last, rest in _digits(charsets.clip(moves, ((0x10000, 0x10FFFF),)), 1024):

@@ -21,9 +21,9 @@ Thread = tuple[Position, State, Any]
 def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Sequence[Thread], int]:
     """Reads as much of `data` as it can. Gives the threads at that point, and how many bytes it read."""
     index, size = 0, len(data)
-    if len(threads) == 2 and (both := _run_both(threads, data)):
-        return both, size
     while index < size:
+        if len(threads) == 2 and index < 2 and (both := _run_both(threads, data, index)):
+            return both, size
         if len(threads) == 1:
             position, rest, trail = threads[0]
             if not position.spent:
@@ -51,12 +51,12 @@ def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Seque
     return threads, index
 
 
-def _run_both(threads: Sequence[Thread], data: bytes) -> list[Thread] | None:
-    """Inside a key of an open object, the declared keys and all others read the same bytes."""
+def _run_both(threads: Sequence[Thread], data: bytes, index: int) -> list[Thread] | None:
+    """A marker and the text around it mostly read a token side by side, as do declared keys and all others."""
     (first, rest, trail), (second, other_rest, other_trail) = threads
-    first, end = first.run(data, 0)
+    first, end = first.run(data, index)
     if end == len(data):
-        second, end = second.run(data, 0)
+        second, end = second.run(data, index)
         if end == len(data) and first != second:
             return [(first, rest, trail), (second, other_rest, other_trail)]
     return None

@@ -44,6 +44,11 @@ def contains(ranges: Ranges, code: int) -> bool:
     return any(low <= code <= high for low, high in ranges)
 
 
+def target_of(moves: Sequence[tuple[int, int, Target]], code: int) -> Target | None:
+    index = bisect_left(moves, code, key=_HIGH)
+    return moves[index][2] if index < len(moves) and moves[index][0] <= code else None
+
+
 def clip(moves: Sequence[tuple[int, int, Target]], ranges: Ranges) -> list[tuple[int, int, Target]]:
     """The parts of sorted `moves` that lie inside `ranges`."""
     parts = []

@@ -7,9 +7,8 @@ equal schemas share one automaton, and with it the scans of the vocabulary.
 
 from __future__ import annotations
 
-import math
 import operator
-from bisect import bisect_right
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, lru_cache
@@ -23,6 +22,7 @@ from .keywords import TooLarge
 
 Moves = list[tuple[int, int, Any]]
 _DEAD = -1
+_SIGHT = 24  # characters
 
 
 def members(bits: int) -> Iterator[int]:
@@ -78,14 +78,11 @@ class Pattern:
         return self._labels[state]
 
     def state_after(self, text: str) -> int:
-        state = 0
+        state: int | None = 0
         for code in map(ord, text):
-            row = self._table[state]
-            index = bisect_right(row, (code, 0x110000)) - 1
-            if index < 0 or row[index][1] < code:
+            if (state := charsets.target_of(self._table[state or 0], code)) is None:
                 return _DEAD
-            state = row[index][2]
-        return state
+        return state or 0
 
     def label_of(self, text: str) -> int | None:
         state = 0 if self is ANY_TEXT else self.state_after(text)
@@ -136,11 +133,11 @@ class Pattern:
     def reach(self, least: int) -> int:
         return len(self._layers[0]) if least else self._farthest
 
-    def lasts(self, state: int, ranges: Ranges, length: int) -> float:
-        """`length` if any text of that many characters from `ranges` can come next; infinity if of any; or else 0."""
+    def room(self, state: int, ranges: Ranges) -> int:
+        """How many characters can come next, whichever they are in `ranges`. It may say too few past `_SIGHT`."""
         known = self._onward.setdefault(ranges, {})
         seen, layer, width = {state}, {state}, sum([high - low + 1 for low, high in ranges])
-        for _ in range(length):
+        for length in range(_SIGHT):
             after = set[int]()
             for source in layer:
                 if source not in known:
@@ -148,12 +145,12 @@ class Pattern:
                     is_whole = sum([high - low + 1 for low, high, _ in moves]) == width
                     known[source] = tuple({move[2] for move in moves}) if is_whole else ()
                 if not known[source]:
-                    return 0
+                    return length
                 after.update(known[source])
             if not (layer := after - seen):
-                return math.inf
+                return sys.maxsize
             seen |= layer
-        return length
+        return _SIGHT
 
     def fits(self, state: int, least: int, most: int | None) -> bool:
         """Whether some match lies between `least` and `most` characters ahead."""

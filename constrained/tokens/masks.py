@@ -130,13 +130,15 @@ class Masker:
         return self.splitter.join(frontier, rule, splits, ends)
 
     def _combine(self, key: Hashable, splits: list[Split], is_complete: bool, words: bytes) -> Mask:
-        derived = self.splitter.derived
-        is_dense = any(split.bits is not None for split in splits)
-        many = [split for split in splits if split.bits is not None or len(split.ids) > _FEW]
-        few = (
-            set(array("i", words)).union(*(split.ids.tolist() for split in splits if split not in many))
-            - self.silent
-        )
+        derived, many, is_dense = self.splitter.derived, [], False
+        few = set(array("i", words))
+        for split in splits:
+            if split.bits is not None or len(split.ids) > _FEW:
+                many.append(split)
+                is_dense |= split.bits is not None
+            else:
+                few.update(split.ids.data)
+        few -= self.silent
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
         folded, extras = (extras, b"") if is_dense else (b"", extras)
         row_key = (self, folded, *many)
@@ -148,8 +150,10 @@ class Masker:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
-            new, digest = Mask.of(row), sha256(row).digest()  # Many places allow the same whitespace.
-            derived[row_key] = shared = derived.setdefault(digest, new)
+            shared = new = Mask.of(row)
+            if not is_dense:  # Many places allow the same whitespace, or the same digits.
+                shared = derived.setdefault(sha256(row).digest(), new)
+            derived[row_key] = shared
             self.splitter.charge(300 + row.nbytes * (shared is new))
         mask: Mask = shared.plus(extras)
         derived[key] = mask

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from .kernels import address
+
 
 def aligned(rows: int, words: int) -> Any:
     """An int32 array that starts on a cache line. Copying between such rows takes 185 ns, and not 240."""
     spare = np.zeros(rows * words + 16, np.int32)
-    start = -spare.ctypes.data % 64 // 4
+    start = -address(spare) % 64 // 4
     return spare[start : start + rows * words].reshape(rows, words)
 
 

@@ -1,11 +1,12 @@
 """Runs a lexeme over the vocabulary trie. Its transition table is filled as the scan asks for rows.
 
 Most of a large trie is never walked. A subtree is taken whole if all its characters lead back to the same position,
-or if they are of a kind, such as letters, of which the pattern takes any run.
+or if they are of a kind, such as letters, of which the pattern takes any run that long.
 """
 
 from __future__ import annotations
 
+import sys
 from array import array
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from ..schema.pattern import Pattern
 from . import scans
 from .trie import Ints, Trie
 
-_ROWS = 4096  # The table is emptied when it has half of these, and grows only for a scan that needs the rest.
+_ROWS = 8192  # The table is emptied when it has half of these, and grows only for a scan that needs the rest.
 _KINDS = (((0x20, 0x10FFFF),), ((0x20, 0x7F),), ((0x41, 0x5A), (0x61, 0x7A)), ((0x61, 0x7A),))
 
 Exit = tuple[
@@ -98,41 +99,36 @@ class Scanner:
 
     def _fill(self, row: int) -> None:
         position = self._positions[row]
-        edges, label = position.edges(), position.label
-        rows = {target: self._row(target) for target in dict.fromkeys(edges.values())}
+        if self._facts.item(row, scans.FILLED):
+            self._facts[row, scans.FILLED] = scans.HAS_ROOM
+            self._facts[row, scans.LOOPS] |= scans.WIDE * position.loops_past_ascii()
+            self._facts[row, scans.LASTS :] = _room(position)
+            return
+        edges, label, is_between = position.edges(), position.label, type(position) is Spelled
+        rows = {target: self._row(target) for target in set(edges.values())}
         targets = array("i", map(rows.__getitem__, edges.values())).tobytes()
-        exits, is_between = b"" if label is None else position.follow, type(position) is Spelled
-        scans.fill(
-            self._table,
-            self._facts,
-            row,
-            bytes(edges),
-            targets,
-            exits,
-            -1 if label is None else label,
-            is_between,
-        )
-        if is_between and len(edges) >= 26:
-            self._facts[row, scans.LOOPS] |= scans.WIDE * (position in rows and position.loops_past_ascii())
-            if type(position.language) is Pattern:
-                self._facts[row, scans.LASTS :] = _lasting(position)
+        exits, label = (b"", -1) if label is None else (position.follow, label)
+        scans.fill(self._table, self._facts, row, bytes(edges), targets, exits, label, is_between)
 
 
-def _lasting(position: Spelled) -> Any:
-    """The widest kind of characters of which any run can come next, as `Trie.below` would have it."""
+def _room(position: Spelled) -> tuple[int, int, int]:
+    """A kind of characters, as a set, and how many of them can come next. The widest kind wins, if it lasts as long."""
+    best, pattern = (0, 0, 0), position.language
     stops = position.follow + (position.escapes.reserved if position.escapes else b"")
-    for ranges, bits in _kinds(stops):
-        if length := position.language.lasts(position.state, ranges, scans.HEIGHT):
-            return bits[0] | scans.TALL * (length > scans.HEIGHT), bits[1]
-    return 0, 0
+    for ranges, low, high in _kinds(stops) if type(pattern) is Pattern else ():
+        if (room := pattern.room(position.state, ranges)) > best[2]:
+            best = low, high, room
+        if room == sys.maxsize:
+            break
+    return best
 
 
 @lru_cache(maxsize=64)
-def _kinds(stops: bytes) -> list[tuple[Ranges, list[int]]]:
+def _kinds(stops: bytes) -> list[tuple[Ranges, int, int]]:
     found = []
     for kind in _KINDS if stops.isascii() else ():
         ranges = charsets.complement([*charsets.complement(kind), *charsets.of(stops.decode())])
         flags = np.packbits([charsets.contains(ranges, code) for code in range(128)], bitorder="little")
         low, high = flags.view("<i8").tolist()
-        found.append((ranges, [low | scans.WIDE * (kind[-1][1] > 0x7F), high]))
+        found.append((ranges, low | scans.WIDE * (kind[-1][1] > 0x7F), high))
     return found

@@ -15,29 +15,33 @@ DEAD = 0  # the table's row for no position
 NO_TOKEN = -1
 FIRST, LABEL, TOKEN = range(3)  # of a trie's node
 NODE, ROW, COUNT, TAKEN = range(4)  # of a visit in the queue. TAKEN is 0, or why its subtree is taken whole.
-FILLED, BOUNDARY, ENDING, LOOPS, _, LASTS, _, FACTS = range(
-    8
-)  # of a row. LOOPS and LASTS are sets, of two words.
+# Of a row: how much of this is filled, whether it is between characters, its label, the set that leads back to it, and a
+# set of which ROOM characters can come next. A set is two words.
+FILLED, BOUNDARY, ENDING, LOOPS, _, LASTS, _, ROOM, FACTS = range(9)
+HAS_EDGES, HAS_ROOM = 1, 2
+_LARGE = 500  # tokens below a node, for which it pays to work out the room
 
-# A set has a bit for each ASCII byte, but its first three stand for other things that can lie below a node.
-ODD = 1  # one of those three bytes, or a token that is not whole UTF-8. No row takes these in bulk.
+# A set has a bit for each ASCII byte, but its first two stand for other things that can lie below a node.
+ODD = 1  # one of those two bytes, or a token that is not whole UTF-8. No row takes these in bulk.
 WIDE = 2  # a character past ASCII
-TALL = 4  # a path of over HEIGHT bytes
-HEIGHT = 24
+
+
+@njit
+def _bit(byte: int) -> int:
+    return 1 if byte > 127 else byte if byte > 1 else 0
 
 
 @kernel(types.void(types.int64[::1], TABLE, INTS, TABLE, _LONGS))
 def summarise(parents: Any, nodes: Any, counts: Any, spans: Any, below: Any) -> None:
     """Fills a Trie's `spans` and `below`, from the number of tokens that end at each node."""
-    sizes, heights = counts.copy(), np.zeros_like(counts)
+    sizes = counts.copy()
     for node in range(len(parents) - 1, 0, -1):
-        parent, byte = parents[node], nodes[node, LABEL]
-        bit = 1 if byte > 127 else byte if byte > 2 else 0
+        parent, bit = parents[node], _bit(nodes[node, LABEL])
         sizes[parent] += sizes[node]
-        heights[parent] = max(heights[parent], heights[node] + 1)
-        below[parent, 0] |= below[node, 0] | TALL * (heights[parent] > HEIGHT)
+        below[parent, 0] |= below[node, 0]
         below[parent, 1] |= below[node, 1]
         below[parent, bit >> 6] |= 1 << (bit & 63)
+        below[parent, 2], below[parent, 3] = max(below[parent, 2], below[node, 2] + 1), sizes[parent]
     free = np.zeros_like(counts)
     for node in range(len(parents)):
         parent = parents[node]
@@ -54,15 +58,16 @@ def fill(
 ) -> None:
     """Writes a row, which has one of the int32 `targets` for each byte in `keys`."""
     table[row], facts[row] = DEAD, 0
-    facts[row, FILLED], facts[row, BOUNDARY], facts[row, ENDING] = 1, is_between, label
-    facts[row, LOOPS] = TALL
+    facts[row, FILLED], facts[row, BOUNDARY], facts[row, ENDING] = HAS_ROOM, is_between, label
+    if is_between and len(keys) >= 26:
+        facts[row, FILLED] = HAS_EDGES
     for index, target in enumerate(np.frombuffer(targets, np.int32)):
         byte = keys[index]
         table[row, byte] = target
-        if target == row and 2 < byte < 128:
+        if target == row and 1 < byte < 128:
             facts[row, LOOPS + (byte >> 6)] |= 1 << (byte & 63)
     for byte in exits:
-        if 2 < byte < 128:
+        if 1 < byte < 128:
             facts[row, LOOPS + (byte >> 6)] &= ~(1 << (byte & 63))
 
 
@@ -71,6 +76,12 @@ def begin(queue: Any, nodes: Any, row: int) -> int:
     for index, node in enumerate(np.frombuffer(nodes, np.int32)):
         queue[index] = node, np.int32(row), np.int32(0), np.int32(0)
     return len(nodes) // 4
+
+
+@njit
+def _has(facts: Any, row: int, byte: int) -> bool:
+    bit = _bit(byte)
+    return bool(facts[row, LASTS + (bit >> 6)] >> (bit & 63) & 1)
 
 
 @njit
@@ -88,20 +99,21 @@ def scan(
     """
     while done < size:
         node, row = queue[done, NODE], queue[done, ROW]
-        if nodes[node, FIRST] < nodes[node + 1, FIRST]:
-            if not facts[row, FILLED] or size + 256 > len(queue):
+        if nodes[node, FIRST] < nodes[node + 1, FIRST] and not queue[done, TAKEN]:
+            if facts[row, FILLED] < (HAS_ROOM if below[node, 3] > _LARGE else HAS_EDGES) or size + 256 > len(queue):
                 break
             if _is_within(below, node, facts, row, LOOPS):
                 queue[done, TAKEN] = LOOPS
-            elif not needs_ends and _is_within(below, node, facts, row, LASTS):
-                queue[done, TAKEN] = LASTS
             else:
-                count = queue[done, COUNT] + facts[row, BOUNDARY]
+                count, room = queue[done, COUNT] + facts[row, BOUNDARY], 0 if needs_ends else facts[row, ROOM]
                 for child in range(nodes[node, FIRST], nodes[node + 1, FIRST]):
-                    target = table[row, nodes[child, LABEL]]
+                    byte = nodes[child, LABEL]
+                    target = table[row, byte]
                     if target != DEAD:
+                        lasts = room and target != row and below[child, 2] < room and _has(facts, row, byte)
+                        lasts = lasts and _is_within(below, child, facts, row, LASTS)
                         queue[size, NODE], queue[size, ROW] = child, target
-                        queue[size, COUNT], queue[size, TAKEN] = count, 0
+                        queue[size, COUNT], queue[size, TAKEN] = count, LASTS if lasts else 0
                         size += 1
         done += 1
     return done, size

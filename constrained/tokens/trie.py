@@ -23,7 +23,8 @@ class Trie:
 
     `order` has the ids sorted by their bytes. `spans[n]` says where in it n's own begin, where those below n
     begin, and where they end; and then how many characters are begun on the way to n. `lengths` has that count for
-    each in `order`. `below[n]` is the set of what lies below n, as `scans` describes it.
+    each in `order`. `below[n]` has the set of what lies below n, as `scans` describes it, the longest path
+    from n, and the number of tokens there.
     """
 
     def __init__(self, texts: list[bytes]) -> None:
@@ -50,7 +51,7 @@ class Trie:
             np.searchsorted(self._parents, np.arange(size + 1)),
             labels,
         )
-        self.spans, self.below = np.empty((size, 4), np.int32), np.zeros((size, 2), np.int64)
+        self.spans, self.below = np.empty((size, 4), np.int32), np.zeros((size, 4), np.int64)
         self.below[nodes[[index for index, text in enumerate(texts) if not _is_text(text)]], 0] = scans.ODD
         counts = np.bincount(nodes, minlength=size).astype(np.int32)
         scans.summarise(self._parents, self.nodes, counts, self.spans, self.below)
