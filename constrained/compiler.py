@@ -172,7 +172,7 @@ class Grammar:
     @property
     def relaxed(self) -> list[Relaxed]:
         """The keywords that the masks don't enforce."""
-        return self._machine.request.relaxed
+        return list(self._machine.request.relaxed)
 
     @property
     def stop_token_ids(self) -> list[int]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from .automaton.machine import Machine
 from .automaton.residue import Residue
 from .cache import Cache, fingerprint
@@ -55,7 +57,7 @@ class ReplySpec:
     @property
     def relaxed(self) -> list[Relaxed]:
         """The keywords that are checked on the finished call, and not by the masks."""
-        return self._machine().request.relaxed
+        return list(self._machine().request.relaxed)
 
     def to_ebnf(self) -> str:
         """The grammar in xgrammar's dialect. It is narrower than ours in places, and never wider."""
@@ -94,7 +96,7 @@ def reply_machine(
     if not prefix:
         return Machine(request, format.reply(policy), format.ids)
     check_text(prefix, None)
-    prefilled = partial(format.reply, policy._replace(prefilled=True)) if policy.required else None
+    prefilled = partial(format.reply, replace(policy, prefilled=True)) if policy.required else None
     return Machine(request, format.reply(policy), format.ids, prefix.encode(), prefilled)
 
 

@@ -126,7 +126,7 @@ class Automaton(Growing):
     __slots__ = ("__weakref__", "_holes", "_opened", "_states", "request")
 
     def __init__(self, request: Request) -> None:
-        super().__init__(Account(2000 + sum([schema.size for schema in request.schemas])))
+        super().__init__(Account(2000 + request.size))
         self.request = request
         self._states: dict[Any, State] = {}
         self._opened: list[State] = []

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..schema.request import Request
 from .bare import Lead
 from .calls import Call
@@ -21,7 +23,7 @@ from .text import GAP, LINE_START, UNQUOTED, Ban, Where, free_text, whitespace
 from .values import Values
 
 
-class Policy(NamedTuple):
+class Policy(Struct, frozen=True):
     callable: bool
     required: bool
     parallel: bool

@@ -190,7 +190,7 @@ class Lazy(Struct, frozen=True, gc=False):
         raise NotImplementedError
 
 
-class Syntax(NamedTuple):
+class Syntax(Struct, eq=False):
     """How the members of an object are written.
 
     `value` gives the term from the end of a key to the end of its member. It is told the key, if that is declared.
@@ -231,7 +231,7 @@ class Record:
         self.twin: Record | None = None  # the same members with their keys in other quotes, for any of them
         self._built: dict[int, Term] = {}
         self._names = names = tuple(sorted(shape.properties))  # Code points sort as their UTF-8 does.
-        pattern, spelling = shape.open_keys(_SHAPES), syntax.key(ANY_TEXT)
+        pattern, spelling = shape.open_keys(_SHAPES) if shape.others else None, syntax.key(ANY_TEXT)
         is_covered = pattern is ANY_TEXT and spelling.language is ANY_TEXT and shape.most is None
         if (keys := syntax.known.get((names, is_covered))) is None:
             texts = tuple(map(str.encode, names))
@@ -250,7 +250,10 @@ class Record:
         return Members(self).body()
 
     def bits(self, names: Iterable[str]) -> int:
-        return sum([1 << bisect_left(self._names, name) for name in names])
+        bits = 0
+        for name in names:
+            bits |= 1 << bisect_left(self._names, name)
+        return bits
 
     def after_key(self, label: int) -> Term:
         if label not in self._built:
@@ -409,7 +412,7 @@ def choice(options: Iterable[Term]) -> Term:
 
 
 def span(mark: Mark, term: Term) -> Term:
-    return sequence(mark, term, Mark.END)
+    return NEVER if term is NEVER else Then(mark, Mark.END if term is EMPTY else Then(term, Mark.END))
 
 
 def words(texts: Iterable[str], escapes: Escapes | None = None, follow: bytes = ANY_BYTE) -> Words:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -75,9 +75,6 @@ class _Quotes:
     def key(self, pattern: Pattern) -> Chars:
         return self.any_text if pattern is ANY_TEXT else _string(String(pattern), self.escapes)
 
-    def syntax(self, value: Callable[[Node, str | None], Term], known: dict[Any, Words]) -> Syntax:
-        return Syntax(self.key, self.first_key, self.next_key, value, known)
-
 
 class _Spot:
     """A place for a value: after the punctuation `lead`, which joins the value's first stretch."""
@@ -125,11 +122,13 @@ class Values:
         self._keys: tuple[dict[Any, Words], ...] = ({}, {})  # for each kind of quotes
         self._rules: dict[Node, Rule] = {}
 
-    def shapes(self, shapes: Iterable[Shape]) -> Term:
+    def shapes(self, shapes: Sequence[Shape]) -> Term:
+        if len(shapes) == 1:
+            return self._shape(shapes[0], self._signs.alone)
         return choice([self._shape(shape, self._signs.alone) for shape in shapes])
 
     def _node(self, spot: _Spot, node: Node, key: str | None = None) -> Term:
-        if len(node.shapes) == 1 and not isinstance(node.shapes[0], Array | Object):
+        if len(node.shapes) == 1 and type(node.shapes[0]) not in (Array, Object):
             return self._shape(node.shapes[0], spot)
         if node is ANYTHING:
             return spot.anything
@@ -140,10 +139,10 @@ class Values:
     def _shape(self, shape: Shape, spot: _Spot) -> Term:
         signs = self._signs
         if isinstance(shape, Object):
-            syntaxes = [
-                kind.syntax(partial(self._node, after), known)
-                for kind, after, known in zip(signs.quotes, signs.after_key, self._keys, strict=False)
-            ]
+            syntaxes = []
+            for index, kind in enumerate(signs.quotes):
+                value = partial(self._node, signs.after_key[index])
+                syntaxes.append(Syntax(kind.key, kind.first_key, kind.next_key, value, self._keys[index]))
             return Then(signs.open_object, Then(_record(shape, syntaxes), signs.close_object))
         if isinstance(shape, Array):
             item = partial(self._node, signs.item)
@@ -169,7 +168,7 @@ class Values:
         signs, kinds = self._signs, shape.items.shapes
         if all(isinstance(kind, Strings) for kind in kinds):
             texts = sorted({text for kind in kinds if isinstance(kind, Strings) for text in kind.values})
-            syntaxes = [kind.syntax(partial(_just, kind.quote), {}) for kind in signs.quotes]
+            syntaxes = [Syntax(kind.key, kind.first_key, kind.next_key, partial(_just, kind.quote), {}) for kind in signs.quotes]
         elif signs.is_python:
             return items_of(shape, partial(self._node, signs.item), signs.comma)
         else:

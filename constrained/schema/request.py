@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ..cache import Account, Cache, fingerprint
 from ..errors import LimitError, SchemaError
@@ -17,20 +19,25 @@ _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}}
 checked_tools: Cache[Schema] = Cache(LIMITS.tool_cache_bytes)
 
 
-class Request(NamedTuple):
+class Request(Struct):
     tools: dict[str, Schema]  # those that may be called
     required: bool
     parallel: bool
     answer: Schema | None  # what a response format asks of the content
     names: Collection[str] = ()  # of all tools, those that may not be called too
+    size: int = 0  # of those schemas, in bytes
+    relaxed: tuple[Relaxed, ...] = ()
+
+    def __post_init__(self) -> None:
+        relaxed: list[Relaxed] = []
+        for schema in self.schemas:
+            self.size += schema.size
+            relaxed += schema.relaxed
+        self.relaxed = tuple(relaxed)
 
     @property
     def schemas(self) -> list[Schema]:
         return [*self.tools.values(), *([self.answer] if self.answer else [])]
-
-    @property
-    def relaxed(self) -> list[Relaxed]:
-        return [keyword for schema in self.schemas for keyword in schema.relaxed]
 
 
 def read_request(tools: Any, tool_choice: Any, parallel: bool | None, response_format: Any) -> Request:

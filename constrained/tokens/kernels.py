@@ -50,6 +50,27 @@ OPEN_CODE = struct.pack("<iQ", -1, 0)
 SKIP_CODE = struct.pack("<iQ", -1, 1)  # Leaves the row as it is.
 
 
+@njit
+def _fill(start: int, width: int, items: Any, index: int) -> int:
+    """Writes the row at `start` by the code at `index`, and says where the next code begins."""
+    row, size = carray(pointer(start), width), ~items[index]
+    source = np.uint64(np.uint32(items[index + 1])) | np.uint64(items[index + 2]) << np.uint64(32)
+    if size > width:
+        raise ValueError("the rows are too short for the mask's vocabulary")
+    base = carray(pointer(source), size)
+    for word in range(size):
+        row[word] = base[word]
+    if size:
+        row[size:] = 0
+    elif not source:
+        row[:] = -1
+    index = first = index + 3
+    while index < len(items) and items[index] >= 0:
+        index += 1
+    _set_bits(row, items[first:index])
+    return index
+
+
 @kernel(types.void(types.int32[:, :], BYTES))
 def fill_rows(bitmask: Any, codes: Any) -> None:
     """Writes a whole row for each code, and allows there the int32 tokens that follow the code.
@@ -57,26 +78,16 @@ def fill_rows(bitmask: Any, codes: Any) -> None:
     The codes hold addresses because one call then serves a batch: a call takes longer than a row's copy.
     The caller checks that the rows are contiguous.
     """
-    items, width = np.frombuffer(codes, np.int32), bitmask.shape[1]
-    index = 0
+    items, index = np.frombuffer(codes, np.int32), 0
     for number in range(len(bitmask)):
-        if index == len(items):
-            break
-        row, size = carray(pointer(bitmask[number].ctypes.data), width), ~items[index]
-        source = np.uint64(np.uint32(items[index + 1])) | np.uint64(items[index + 2]) << np.uint64(32)
-        if size > width:
-            raise ValueError("the rows are too short for the mask's vocabulary")
-        base = carray(pointer(source), size)
-        for word in range(size):
-            row[word] = base[word]
-        if size:
-            row[size:] = 0
-        elif not source:
-            row[:] = -1
-        index = start = index + 3
-        while index < len(items) and items[index] >= 0:
-            index += 1
-        _set_bits(row, items[start:index])
+        if index < len(items):
+            index = _fill(bitmask[number].ctypes.data, bitmask.shape[1], items, index)
+
+
+@kernel(types.void(types.uint64, types.int64, BYTES))
+def fill_row(start: int, width: int, code: Any) -> None:
+    """The same for one row. Its address is quicker to hand over than an array."""
+    _fill(start, width, np.frombuffer(code, np.int32), 0)
 
 
 @kernel(types.void(TABLE, TABLE, types.float32[:, ::1]), is_checked=True)

@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 
 from ..automaton.machine import Machine
-from ..automaton.positions import Along
-from ..automaton.spelling import Spelled
+from ..automaton.positions import Unlisted, Word
 from ..automaton.states import STOP
 from ..automaton.walk import Thread, can_end
 from ..grammar.ir import Common
@@ -23,7 +22,6 @@ from .splits import Frontier, Split, Splitter, pack
 from .vocabulary import Vocabulary
 
 _FEW = 24  # A split with more tokens than this goes into the shared row.
-_STAYING = (Along, Spelled)
 
 
 class Mask(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -73,6 +71,7 @@ class Masker:
         self.texts, self.size = vocabulary.texts, len(vocabulary.texts)
         self.silent = stops | banned  # never read as their bytes
         self._audible = ~pack(np.fromiter(self.silent, np.int32), splitter.words)
+        self._nothing = Mask.of(aligned(1, splitter.words)[0])
 
     def rows(self, bitmask: Any) -> Rows:
         """Servers fill one bitmask again and again, so its views are kept."""
@@ -81,25 +80,35 @@ class Masker:
             self._rows = rows = Rows(bitmask, self.splitter.words)
         return rows
 
+    def alone(self, position: Any) -> Mask | None:
+        """The mask of a single thread, if it is known that no token can leave its lexeme. So it is for half of all steps."""
+        if type(position) is not Word or position.words.shared:
+            split = self.splitter.root.splits.get(position)
+            if split is None or split.exits or position.label is not None:
+                return None
+            return self.splitter.derived.get((self, False, split))
+        words: list[bytes] = []
+        if position.label is not None or self.splitter.word_walker.walk(self.splitter.root, position, self._audible, words):
+            return None
+        return self._nothing.plus(b"".join(words))
+
     def mask(self, threads: Sequence[Thread]) -> tuple[Mask, bytes]:
-        """The mask, and for a dense one the table of the tokens that change nothing."""
+        """The mask, and its `stays` if another step has asked for them."""
         splits: list[Split] = []
         words: list[bytes] = []
         self._visit([(self.splitter.root, threads)], splits, words)
         derived, is_complete = self.splitter.derived, can_end(threads)
-        if not splits or splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) not in _STAYING:
+        if not splits or splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) is Unlisted:
             key = (self, is_complete, *splits)
             mask = derived.get(key) or self._combine(key, splits, is_complete, b"")
             return mask.plus(b"".join(words)) if words else mask, b""
         # This one is met at step after step, so it gets all its tokens into a row of its own.
         key = (self, is_complete, *splits, listed := b"".join(words))
         mask = derived.get(key) or self._combine(key, splits, is_complete, listed)
-        return mask, derived.get((self, splits[0])) or self._stays(splits[0])
+        return mask, derived.get((self, splits[0]), b"")
 
     def only(self, tokens: Iterable[int]) -> Mask:
-        key = (self, False)
-        nothing: Mask = self.splitter.derived.get(key) or self._combine(key, [], False, b"")
-        return nothing.plus(array("i", tokens).tobytes())
+        return self._nothing.plus(array("i", tokens).tobytes())
 
     def _visit(self, todo: list[tuple[Frontier, Any]], splits: list[Split], words: list[bytes]) -> None:
         """Splits each frontier by its threads, and adds to `todo` the frontiers that this leaves."""
@@ -160,10 +169,14 @@ class Masker:
         self.splitter.charge(300 + len(extras))
         return mask
 
-    def _stays(self, split: Split) -> bytes:
-        """For each token, whether it leaves the state as it is. Most tokens of prose and of strings do."""
-        assert split.stays is not None
-        bits = (split.stays & self._audible).astype("<i4").view(np.uint8)
-        self.splitter.derived[self, split] = table = np.unpackbits(bits, bitorder="little").tobytes()
-        self.splitter.charge(len(table))
+    def stays(self, threads: Sequence[Thread]) -> bytes:
+        """For each token, whether it leaves these threads as they are; or nothing, if few do."""
+        split = self.splitter.root.splits.get(threads[0][0]) if len(threads) == 1 else None
+        if split is None or split.stays is None:
+            return b""
+        table: bytes | None = self.splitter.derived.get((self, split))
+        if table is None:
+            bits = (split.stays & self._audible).astype("<i4").view(np.uint8)
+            self.splitter.derived[self, split] = table = np.unpackbits(bits, bitorder="little").tobytes()
+            self.splitter.charge(len(table))
         return table

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 from ..drafts.clues import Clues
@@ -26,28 +27,26 @@ def read_prompt(masker: Masker, prompt: str | Sequence[int]) -> Prompt:
     return Prompt(text, [texts[token] for token in sorted(masker.silent) if texts[token]])
 
 
-def propose(
-    masker: Masker, step: Step, tokens: list[int], history: Any, prompt: Prompt, count: int
-) -> list[int]:
+def propose(masker: Masker, step: Step, past: list[Any], prompt: Prompt, count: int) -> list[int]:
+    """`past` is a Matcher's."""
     texts, threads = masker.texts, step.threads()
     if count < 1 or not threads:
         return []
-    reply = bytearray().join(map(texts.__getitem__, tokens[-_RECALLED:]))
-    begun = begun_text(_past(texts, tokens, history)) if is_in_text(threads) else b""
+    pieces = [texts[item] for item in past[-2 * _RECALLED :] if type(item) is not Step][-_RECALLED:]
+    reply = bytearray().join(pieces)
+    begun = begun_text(_backwards(texts, past)) if is_in_text(threads) else b""
     start, size = len(reply), _TOKEN_BYTES * (min(count, LIMITS.draft_tokens) + 2)
     is_between = step.position is None and step.several is None  # two lexemes
     ways = step.state.entries() if is_between else likeliest(threads, begun, reply)
     guess(ways, begun, Clues(prompt, reply), size)
     if len(reply) == start:
         return []
-    before = b"".join(map(texts.__getitem__, tokens[-_CONTEXT:]))
+    before = b"".join(pieces[-_CONTEXT:])
     guessed = bytes(reply[start : start + 4 * size])  # A word can be any length.
     return masker.vocabulary.encode(before, guessed)[:count]
 
 
-def _past(texts: list[bytes], tokens: list[int], history: Any) -> Iterator[tuple[Any, bytes]]:
-    for index in reversed(range(len(tokens))):
-        threads = None
-        if history and history[1] == index:
-            threads, history = history[0].threads(), history[2]
-        yield threads, texts[tokens[index]]
+def _backwards(texts: list[bytes], past: list[Any]) -> Iterator[tuple[Any, bytes]]:
+    for item, before in pairwise(chain(reversed(past), [None])):
+        if type(item) is not Step:
+            yield before.threads() if type(before) is Step else None, texts[item]

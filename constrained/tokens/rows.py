@@ -26,8 +26,8 @@ def as_array(bitmask: Any) -> Any:
     return array if array.ndim == 2 else array[None]
 
 
-class Rows(dict[int, tuple[Any, Any]]):
-    """For each row: an array of it alone, and its memory if a mask's bytes fill that exactly."""
+class Rows(dict[int, tuple[int, Any, Any]]):
+    """For each row: its address, the array that keeps that valid, and its memory if a mask's bytes fill that exactly."""
 
     __slots__ = ("_words", "bitmask")
 
@@ -35,10 +35,11 @@ class Rows(dict[int, tuple[Any, Any]]):
         self.bitmask = bitmask
         self._words = words
 
-    def __missing__(self, index: int) -> tuple[Any, Any]:
+    def __missing__(self, index: int) -> tuple[int, Any, Any]:
         array = as_array(self.bitmask)
         if not 0 <= index < len(array) or array.shape[1] < self._words:
             raise ValueError(f"a bitmask of shape {array.shape} has no row {index} of {self._words} words")
         row = array[int(index)]
-        self[int(index)] = views = (row[None], row.view(np.uint8).data if len(row) == self._words else None)
+        memory = row.view(np.uint8).data if len(row) == self._words else None
+        self[int(index)] = views = (address(row), row, memory)
         return views

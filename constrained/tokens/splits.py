@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..automaton.positions import Along, Counted, Unlisted, Word
-from ..automaton.spelling import Position
+from ..automaton.spelling import Position, Spelled
 from ..counters import Counters
 from ..limits import LIMITS
 from . import kernels, scans
@@ -172,12 +172,12 @@ class Splitter:
         with self._lock:
             bits, count, exits = self._scanner.sweep(frontier.nodes, position)
         split = self._made(bits[0], count, exits)
-        if split.bits is not None:
+        if split.bits is not None and frontier.nodes == _ROOT:
             stays = bits[1]
             if type(position) is not Along:  # A byte that could leave the lexeme may start another reading.
                 stays &= ~self.trie.holders(position.follow)
-            if frontier.nodes == _ROOT and np.count_nonzero(stays) > self.words // 8:
-                split.stays = stays
+            if type(position) in (Along, Spelled) and np.count_nonzero(stays) > self.words // 8:
+                split.stays = stays.copy()
         return split
 
     def _made(self, bits: Ints, count: int, exits: Iterable[Exit]) -> Split:
@@ -186,7 +186,7 @@ class Splitter:
         for node, label, _ in exits:
             nodes.setdefault(label, set()).add(node)
         after = tuple([(label, self.frontier(sorted(nodes[label]))) for label in sorted(nodes)])
-        return Split(_NO_IDS, after, bits) if count > self.words else Split(unpack(bits, count), after)
+        return Split(_NO_IDS, after, bits.copy()) if count > self.words else Split(unpack(bits, count), after)
 
     def _count(self, frontier: Frontier, position: Counted) -> Split:
         """The scan is kept whole, so that each bound on the length only has to filter it."""

@@ -22,6 +22,7 @@ from .masks import Mask, Masker
 
 _LINKING = threading.Lock()
 _EDGE_BYTES = 400  # with the step that it leads to, on average
+_MANY_EDGES = 16  # A step with these is in a long text, and worth a table of `stays`.
 _LONG_COUNT = 256  # Past this many characters each count is met once, and no step is kept for it.
 
 
@@ -98,19 +99,18 @@ class StepTable(Growing):
         return self._steps.setdefault(_Place(position, state), Step(position, state))
 
     def find_mask(self, step: Step) -> Mask:
-        start = perf_counter()
-        if step.position is None:
+        start, position = perf_counter(), step.position
+        if position is None:
             threads = step.several if step.state is None else step.state.entries()
         else:
-            threads = ((step.position, step.state, None),)
-        if (
-            len(threads) == 2
-            and type(key := threads[1][0]) is Unlisted
-            and self._is_as_any_key(threads[0][0], key)
-        ):
+            threads = ((position, step.state, None),)
+        mask = None
+        if len(threads) == 1:
+            mask = self.masker.alone(threads[0][0])
+        elif len(threads) == 2 and type(key := threads[1][0]) is Unlisted and self._is_as_any_key(threads[0][0], key):
             other = self._at(key.inner, threads[1][1])
             mask = other.mask or self.find_mask(other)
-        else:
+        if mask is None:
             mask, step.stays = self.masker.mask(threads)
         if not mask.has_extras:
             step.plain = mask.base
@@ -163,6 +163,8 @@ class StepTable(Growing):
                 step.edges = {token: target}
             else:
                 step.edges[token] = target
+                if len(step.edges) == _MANY_EDGES:
+                    step.stays = masker.stays(step.threads())
         self._size += _EDGE_BYTES
         if self._size > self._reported:
             self._report()

@@ -48,6 +48,7 @@ def _explore(table: StepTable) -> None:
     for step in islice(steps, _MOST_STEPS):
         table.find_mask(step)
         threads = step.threads()
+        table.masker.stays(threads)
         for position, rest, _ in ahead(threads):
             for index, inner in position.places if type(position) is Along else [(0, position)]:
                 lexeme = (rest, index, getattr(position, "parts", None))

@@ -187,6 +187,8 @@ class WordWalker:
 
     def _go_on(self, position: Word, places: list[int], audible: Ints, found: list[bytes]) -> Exits:
         words, exits = position.words, []
+        if len(places) == 3 and places[1] == len(words.texts[places[0]]):
+            return [(places[0], self._splitter.frontier(places[2:]))]
         ends: dict[int, list[int]] = {}
         escapes: dict[tuple[int, bytes, str], None] = {}
         for index, offset, node in zip(places[::3], places[1::3], places[2::3], strict=True):
