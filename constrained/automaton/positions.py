@@ -191,11 +191,7 @@ class Along(Pooled):
     label: int | None
     spent: bool
     _string: Spelled | None  # a string's inside, which is skipped in bulk up to where a quote could begin
-    _runs: dict[bytes, tuple[Along, int]]  # Every request writes much the same few tokens here.
     follow: ClassVar[bytes] = ANY_BYTE
-
-    def forget(self) -> None:
-        self._edges, self._runs = None, {}
 
     def _find_edges(self) -> dict[int, Any]:
         moves = defaultdict(list)
@@ -205,10 +201,8 @@ class Along(Pooled):
         targets = {places: along(self.parts, places) for places in set(map(tuple, moves.values()))}
         return {byte: targets[tuple(places)] for byte, places in moves.items()}
 
-    def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        if known := len(data) - index < 16 and self._runs.get(data[index:]):
-            return known[0], index + known[1]
-        position, begin, size = self, index, len(data)
+    def _run(self, data: bytes, index: int) -> tuple[Position, int]:
+        position, size = self, len(data)
         while index < size and position.label is None:
             if position._string:
                 index = position._string.skip(data, index)
@@ -216,9 +210,6 @@ class Along(Pooled):
             if not target:
                 break
             position, index = target, index + 1
-        if position is not self and size - begin < 16 and len(self._runs) < 64:
-            self._runs[data[begin:]] = position, index - begin
-            POOL.charge(self, 200)
         return position, index
 
 
@@ -226,7 +217,7 @@ def _new_along(parts: tuple[Words | Chars, ...], places: tuple[tuple[int, Any], 
     first, last = places[0][1], places[-1][1]
     is_string = type(first) is Spelled and first.follow != ANY_BYTE
     label = 0 if last is None else None
-    return Along(None, parts, places, label, first is None, first if is_string else None, {})
+    return Along(None, None, parts, places, label, first is None, first if is_string else None)
 
 
 def along(parts: tuple[Words | Chars, ...], places: Iterable[tuple[int, Any]]) -> Along:

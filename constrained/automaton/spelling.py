@@ -59,6 +59,7 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
     """Interned, with its edges found on first use. The pool cuts their cycles, so the collector needn't."""
 
     _edges: dict[int, Any] | None
+    _runs: dict[bytes, tuple[Position, int]] | None  # Every request writes much the same few tokens here.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # The default would print the whole graph.
@@ -67,7 +68,20 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
         raise NotImplementedError
 
     def forget(self) -> None:
-        self._edges = None
+        self._edges = self._runs = None
+
+    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        is_short = len(data) - index < 16
+        if known := is_short and self._runs and self._runs.get(data[index:]):
+            return known[0], index + known[1]
+        position, end = self._run(data, index)
+        if is_short and position is not self and len(runs := self._runs or {}) < 64:
+            runs[data[index:]], self._runs = (position, end - index), runs
+            POOL.charge(self, 300)
+        return position, end
+
+    def _run(self, data: bytes, index: int) -> tuple[Any, int]:
+        return self, index
 
     def edges(self) -> dict[int, Any]:
         edges = self._edges
@@ -118,7 +132,7 @@ class Spelled(Pooled):
         targets = {state: spelled(self.language, state, self.escapes, self.follow) for _, _, state in moves}
         return spell([(low, high, targets[state]) for low, high, state in moves], self.escapes)
 
-    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+    def _run(self, data: bytes, index: int) -> tuple[Position, int]:
         position, size = self, len(data)
         while index < size:
             if position.label is not None and data[index] in position.follow:
@@ -188,9 +202,6 @@ class Partial(Pooled):
     def _find_edges(self) -> dict[int, Any]:
         return spell(self._rule(self._moves, self._detail, self._escapes), self._escapes)
 
-    def run(self, data: bytes, index: int) -> tuple[Position, int]:
-        return self, index
-
     def targets(self) -> list[Any]:
         return list(dict.fromkeys(target for _, _, target in self._moves))
 
@@ -199,11 +210,12 @@ class Partial(Pooled):
 
 
 _Rule = Callable[[Moves, Any, Any], Sequence[tuple[int, int, Any]]]
+_new_partial = partial(Partial, None, None)
 _BYTES = False  # in place of escapes: the moves are over bytes already
 
 
 def _new_spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
-    return Spelled(None, language, state, escapes, follow, language.label(state))
+    return Spelled(None, None, language, state, escapes, follow, language.label(state))
 
 
 def spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
@@ -212,7 +224,7 @@ def spelled(language: Language, state: Hashable, escapes: Escapes | None, follow
 
 
 def _partial(rule: _Rule, moves: Sequence[tuple[int, int, Any]], detail: Any, escapes: Any) -> Partial:
-    position: Partial = POOL.get(partial(Partial, None), rule, tuple(moves), detail, escapes)
+    position: Partial = POOL.get(_new_partial, rule, tuple(moves), detail, escapes)
     return position
 
 

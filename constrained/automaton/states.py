@@ -167,6 +167,12 @@ class Automaton(Growing):
             state = self._states.setdefault(key, state)
         return state
 
+    def alike(self, state: State) -> State:
+        """After an undeclared key: the object's first state that differs from this only in its declared keys."""
+        if not hasattr(state.term, "likeness"):
+            return state
+        return self._states.setdefault(_Key(state.term.likeness(), state.rest, state.shadow), state)
+
     def fill(self, hole: Hole) -> Term:
         return self._holes.get(hole) or self._holes.setdefault(hole, hole.fill(self.request))
 

@@ -11,7 +11,7 @@ of a terminal.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import IntEnum, auto
 from functools import lru_cache
 from operator import attrgetter
@@ -32,7 +32,7 @@ class Language(Protocol):
 
     description: str
 
-    def moves(self, state: Any) -> list[tuple[int, int, Any]]:
+    def moves(self, state: Any) -> Sequence[tuple[int, int, Any]]:
         """Sorted ranges of code points, each with the next state."""
 
     def label(self, state: Any) -> int | None:
@@ -339,6 +339,10 @@ class _AfterKey(Lazy, frozen=True):
 
     def __call__(self, label: int) -> Term:
         return _AfterKey(self.members, self.is_declared, label)
+
+    def likeness(self) -> Hashable:
+        """Equal for those that differ only in the declared keys that can follow an undeclared one."""
+        return self.members.record, self.members.with_other().outlook()[1:]
 
     def body(self) -> Term:
         members, record = self.members, self.members.record

@@ -168,7 +168,10 @@ class Values:
         signs, kinds = self._signs, shape.items.shapes
         if all(isinstance(kind, Strings) for kind in kinds):
             texts = sorted({text for kind in kinds if isinstance(kind, Strings) for text in kind.values})
-            syntaxes = [Syntax(kind.key, kind.first_key, kind.next_key, partial(_just, kind.quote), {}) for kind in signs.quotes]
+            syntaxes = [
+                Syntax(kind.key, kind.first_key, kind.next_key, partial(_just, kind.quote), {})
+                for kind in signs.quotes
+            ]
         elif signs.is_python:
             return items_of(shape, partial(self._node, signs.item), signs.comma)
         else:

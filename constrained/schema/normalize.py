@@ -11,15 +11,15 @@ node, and reported if a reply can reach that. A node with such a note is never s
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import partial
 from typing import Any
 
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
 from . import containers, scalars
-from .alternatives import Alternative, Exclusion, Expander, cycle_error
-from .dialect import Part
+from .alternatives import COMBINATORS, Alternative, Exclusion, Expander, cycle_error
+from .dialect import Part, standard
 from .difference import Difference, Rivals
 from .flat import flat_value
 from .keywords import ACTIVE, KEYWORDS, Hard, Relaxed, TooLarge
@@ -34,7 +34,7 @@ _ALL_TYPES = ("null", "boolean", "number", "string", "array", "object")
 _PEEKS = 10  # nodes that may be waiting on one another's shapes, to no more end than a short cut
 
 
-class _Mode(Enum):
+class _Mode(IntEnum):
     WRITTEN = auto()  # what a reply may hold: a tool's objects are closed
     WIDE = auto()  # what is ruled out: all that is valid by the specification
     NARROW = auto()  # what is ruled out of that in turn
@@ -219,6 +219,9 @@ class Normalizer:
     # Shapes.
 
     def _read(self, parts: list[Part], is_arguments: bool = False) -> list[Shape]:
+        if len(parts) == 1 and type(schema := parts[0].schema) is dict and COMBINATORS.isdisjoint(schema):
+            self.spend(2, pointer := parts[0].pointer)
+            return self._shapes(Alternative((Part(standard(schema, pointer), pointer),)), is_arguments)
         found, expander = [Alternative()], Expander(self, self._is_possible)
         for part in parts:
             found = expander.expand(found, part)
@@ -333,6 +336,8 @@ class Normalizer:
 
 def _common(left: Sequence[str], right: Sequence[str]) -> list[str]:
     """The types in both. An integer is a number too."""
+    if left is _ALL_TYPES and len(right) == 1:
+        return [*right]
     common = [kind for kind in left if kind in right]
     if "number" in common:
         return [kind for kind in common if kind != "integer"]

@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
@@ -20,9 +20,11 @@ from . import charsets
 from .charsets import EVERYTHING, Ranges
 from .keywords import TooLarge
 
-Moves = list[tuple[int, int, Any]]
+Move = tuple[int, int, Any]
+Moves = Sequence[Move]
 _DEAD = -1
 _SIGHT = 24  # characters
+_PAST_ASCII = sum(high - max(low, 128) + 1 for low, high in EVERYTHING)
 
 
 def members(bits: int) -> Iterator[int]:
@@ -47,29 +49,42 @@ class Pattern:
     ) -> None:
         self.description = description
         self._onward: dict[
-            Ranges, dict[int, tuple[int, ...]]
-        ] = {}  # where these lead, if a state reads them all
-        states, numbers, table = [start], {start: 0}, list[Moves]()
-        self._leaders: list[set[int]] = [set()]
-        for number, state in enumerate(states):
-            table.append(row := [])
-            for low, high, target in moves(state):
+            int, dict[int, tuple[int, ...]]
+        ] = {}  # where a kind leads, if a state reads all of it
+        states, numbers, self.size = [start], {start: 0}, 0  # The size is about the work that it took.
+        self._table: list[Sequence[Move]] = []
+        for state in states:
+            row: list[Move] = []
+            end = last = _DEAD
+            for low, high, target in (found := moves(state)):
                 if (index := numbers.setdefault(target, len(states))) == len(states):
                     states.append(target)
-                    self._leaders.append(set())
-                self._leaders[index].add(number)
-                row.append((low, high, index))
+                row.append((row.pop()[0] if index == last and low == end else low, high, index))
+                end, last = high + 1, index
+            self._table.append(tuple(row))
+            self.size += len(found) + 4
             if len(states) > most_states:
                 raise TooLarge("its automaton has too many states")
-        self._labels = list(map(label, states))
-        self._ends = [state for state, found in enumerate(self._labels) if found is not None]
-        live, todo = set(self._ends), self._ends.copy()
+        self._labels = tuple(map(label, states))
+        self.labels = frozenset(self._labels) - {None}
+        leaders, todo = self._leaders(), self._ends()
+        live = set(todo)
         while todo:
-            todo += (found := self._leaders[todo.pop()] - live)
-            live |= found
-        self._table = [charsets.join(move for move in row if move[2] in live) for row in table]
-        self.size = sum(map(len, table)) + 4 * len(table)  # about the work that it took
-        self.labels = frozenset(found for found in self._labels if found is not None)
+            todo += (new := leaders[todo.pop()] - live)
+            live |= new
+        if len(live) < len(states):
+            self._table = [tuple([move for move in row if move[2] in live]) for row in self._table]
+
+    def _ends(self) -> list[int]:
+        return [state for state, label in enumerate(self._labels) if label is not None]
+
+    def _leaders(self) -> list[set[int]]:
+        """For each state, those that lead to it."""
+        leaders: list[set[int]] = [set() for _ in self._table]
+        for state, row in enumerate(self._table):
+            for _, _, target in row:
+                leaders[target].add(state)
+        return leaders
 
     def moves(self, state: int) -> Moves:
         return self._table[state]
@@ -102,8 +117,9 @@ class Pattern:
         """The states from which only so many texts match."""
         targets = [{target for _, _, target in row} for row in self._table]
         found = [state for state, some in enumerate(targets) if not some]
+        leaders = self._leaders()
         for state in found:
-            for leader in self._leaders[state]:
+            for leader in leaders[state]:
                 if state in targets[leader]:
                     targets[leader].remove(state)
                     found += [] if targets[leader] else [leader]
@@ -112,8 +128,8 @@ class Pattern:
     @cached_property
     def _layers(self) -> tuple[list[int], int]:
         """Layer k has a bit for each state with a match k characters ahead. From the index given, they repeat."""
-        leaders = [sum(1 << leader for leader in some) for some in self._leaders]
-        index, layer, steps = dict[int, int](), sum(1 << state for state in self._ends), 0
+        leaders = [sum(1 << leader for leader in some) for some in self._leaders()]
+        index, layer, steps = dict[int, int](), sum(1 << state for state in self._ends()), 0
         while layer not in index:
             steps += 20 + layer.bit_count()
             if steps > LIMITS.pattern_steps:
@@ -133,17 +149,17 @@ class Pattern:
     def reach(self, least: int) -> int:
         return len(self._layers[0]) if least else self._farthest
 
-    def room(self, state: int, ranges: Ranges) -> int:
-        """How many characters can come next, whichever they are in `ranges`. It may say too few past `_SIGHT`."""
-        known = self._onward.setdefault(ranges, {})
-        seen, layer, width = {state}, {state}, sum([high - low + 1 for low, high in ranges])
+    def room(self, state: int, kind: int) -> int:
+        """How many characters of a kind can come next, whichever they are. It may say too few past `_SIGHT`.
+
+        A kind has a bit for each ASCII character, and the next for all others.
+        """
+        known, seen, layer = self._onward.setdefault(kind, {}), {state}, {state}
         for length in range(_SIGHT):
             after = set[int]()
             for source in layer:
                 if source not in known:
-                    moves = charsets.clip(self._table[source], ranges)
-                    is_whole = sum([high - low + 1 for low, high, _ in moves]) == width
-                    known[source] = tuple({move[2] for move in moves}) if is_whole else ()
+                    known[source] = self._targets(source, kind)
                 if not known[source]:
                     return length
                 after.update(known[source])
@@ -151,6 +167,18 @@ class Pattern:
                 return sys.maxsize
             seen |= layer
         return _SIGHT
+
+    def _targets(self, state: int, kind: int) -> tuple[int, ...]:
+        """Where the characters of a kind lead; or nothing, if one of them can't come."""
+        targets, missing, others = set(), kind, 0
+        for low, high, target in self._table[state]:
+            if high > 127:
+                others += high - max(low, 128) + 1
+                low, high = min(low, 128), 128
+            if (bits := (2 << high) - (1 << low)) & kind:
+                targets.add(target)
+                missing &= ~bits
+        return () if missing or (kind >> 128 and others < _PAST_ASCII) else tuple(targets)
 
     def fits(self, state: int, least: int, most: int | None) -> bool:
         """Whether some match lies between `least` and `most` characters ahead."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..automaton.machine import Machine
 from ..automaton.positions import Unlisted, Word
-from ..automaton.states import STOP
+from ..automaton.states import STOP, State
 from ..automaton.walk import Thread, can_end
 from ..grammar.ir import Common
 from ..schema.request import Request
@@ -88,7 +88,9 @@ class Masker:
                 return None
             return self.splitter.derived.get((self, False, split))
         words: list[bytes] = []
-        if position.label is not None or self.splitter.word_walker.walk(self.splitter.root, position, self._audible, words):
+        if position.label is not None or self.splitter.word_walker.walk(
+            self.splitter.root, position, self._audible, words
+        ):
             return None
         return self._nothing.plus(b"".join(words))
 
@@ -124,12 +126,22 @@ class Masker:
                     exits = split.exits
                 else:
                     exits = self.splitter.collect(frontier, position, self._audible, splits, words)
+                    if type(position) is Unlisted and exits:
+                        rest = self.after_any_key(position, rest)
                 for label, after in exits:
                     state = rest if rest.branches is None else rest.after(label)
                     if type(state.term) is Common:
                         todo.append((after, [(state.term, state.rest, None)]))
                     else:
                         todo.append((after, state.opened or state.owner.open(state)))
+
+    def after_any_key(self, key: Any, rest: State) -> State:
+        """No token gets from one key to the end of the next, so one state will do for all keys of an open object."""
+        declared = key.declared
+        is_moot = (
+            type(declared) is Word and declared.words.is_covered and self.splitter.ends_apart(declared.words)
+        )
+        return rest.owner.alike(rest) if is_moot else rest
 
     def _split_rule(self, frontier: Frontier, rule: Common) -> Split:
         machine, splits = Machine(Request({}, False, False, None), rule), list[Split]()

@@ -51,7 +51,9 @@ class Matcher:
             self._bitmask, self._row = bitmask, row
         plain = self._step.plain
         if plain is None or self._memory is None:
-            fill_row(self._address, len(self._array), self._step.code or self._table.find_mask(self._step).code)
+            fill_row(
+                self._address, len(self._array), self._step.code or self._table.find_mask(self._step).code
+            )
         else:
             self._memory[_ALL] = plain  # A call into numba takes longer.
 

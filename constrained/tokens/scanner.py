@@ -6,6 +6,8 @@ or if they are of a kind, such as letters, of which the pattern takes any run th
 
 from __future__ import annotations
 
+import string
+import struct
 import sys
 from array import array
 from functools import lru_cache
@@ -14,14 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..automaton.spelling import Position, Spelled
-from ..schema import charsets
-from ..schema.charsets import Ranges
 from ..schema.pattern import Pattern
 from . import scans
 from .trie import Ints, Trie
 
 _ROWS = 8192  # The table is emptied when it has half of these, and grows only for a scan that needs the rest.
-_KINDS = (((0x20, 0x10FFFF),), ((0x20, 0x7F),), ((0x41, 0x5A), (0x61, 0x7A)), ((0x61, 0x7A),))
+_PRINTABLE = bytes(range(0x20, 0x80))
+_KINDS = (_PRINTABLE + b"\x80", _PRINTABLE, string.ascii_letters.encode(), string.ascii_lowercase.encode())
 
 Exit = tuple[
     int, int, int
@@ -115,8 +116,8 @@ def _room(position: Spelled) -> tuple[int, int, int]:
     """A kind of characters, as a set, and how many of them can come next. The widest kind wins, if it lasts as long."""
     best, pattern = (0, 0, 0), position.language
     stops = position.follow + (position.escapes.reserved if position.escapes else b"")
-    for ranges, low, high in _kinds(stops) if type(pattern) is Pattern else ():
-        if (room := pattern.room(position.state, ranges)) > best[2]:
+    for kind, low, high in _kinds(stops) if type(pattern) is Pattern else ():
+        if (room := pattern.room(position.state, kind)) > best[2]:
             best = low, high, room
         if room == sys.maxsize:
             break
@@ -124,11 +125,8 @@ def _room(position: Spelled) -> tuple[int, int, int]:
 
 
 @lru_cache(maxsize=64)
-def _kinds(stops: bytes) -> list[tuple[Ranges, int, int]]:
-    found = []
-    for kind in _KINDS if stops.isascii() else ():
-        ranges = charsets.complement([*charsets.complement(kind), *charsets.of(stops.decode())])
-        flags = np.packbits([charsets.contains(ranges, code) for code in range(128)], bitorder="little")
-        low, high = flags.view("<i8").tolist()
-        found.append((ranges, low | scans.WIDE * (kind[-1][1] > 0x7F), high))
-    return found
+def _kinds(stops: bytes) -> list[tuple[int, int, int]]:
+    """Each less `stops`, as a Pattern takes it, and as the two words of a set."""
+    kinds = [sum(1 << byte for byte in kind if byte not in stops) for kind in _KINDS if stops.isascii()]
+    sets = [(kind & ~(1 << 128) | scans.WIDE * (kind >> 128)).to_bytes(16, "little") for kind in kinds]
+    return [(kind, *struct.unpack("<qq", words)) for kind, words in zip(kinds, sets, strict=True)]

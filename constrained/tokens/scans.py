@@ -100,7 +100,9 @@ def scan(
     while done < size:
         node, row = queue[done, NODE], queue[done, ROW]
         if nodes[node, FIRST] < nodes[node + 1, FIRST] and not queue[done, TAKEN]:
-            if facts[row, FILLED] < (HAS_ROOM if below[node, 3] > _LARGE else HAS_EDGES) or size + 256 > len(queue):
+            if facts[row, FILLED] < (HAS_ROOM if below[node, 3] > _LARGE else HAS_EDGES) or size + 256 > len(
+                queue
+            ):
                 break
             if _is_within(below, node, facts, row, LOOPS):
                 queue[done, TAKEN] = LOOPS
@@ -110,8 +112,11 @@ def scan(
                     byte = nodes[child, LABEL]
                     target = table[row, byte]
                     if target != DEAD:
-                        lasts = room and target != row and below[child, 2] < room and _has(facts, row, byte)
-                        lasts = lasts and _is_within(below, child, facts, row, LASTS)
+                        lasts = below[child, 2] < room if room else False
+                        lasts = (
+                            lasts and _has(facts, row, byte) and _is_within(below, child, facts, row, LASTS)
+                        )
+                        lasts = lasts and not (target == row and _is_within(below, child, facts, row, LOOPS))
                         queue[size, NODE], queue[size, ROW] = child, target
                         queue[size, COUNT], queue[size, TAKEN] = count, LASTS if lasts else 0
                         size += 1
@@ -137,8 +142,9 @@ def gather(spans: Any, order: Any, queue: Any, starts: int, size: int, bits: Any
     for index in range(size):
         first, end = _places(spans, queue, index, starts)
         stays = int(queue[index, ROW] == queue[0, ROW] and queue[index, TAKEN] != LASTS)
-        for place in range(first, end):
-            bits[stays, order[place] >> 5] |= 1 << (order[place] & 31)
+        for place in range(np.uint32(first), np.uint32(end)):  # A signed index is checked for being negative.
+            token = order[place]
+            bits[stays, np.uint32(token >> 5)] |= 1 << (token & 31)
         total += end - first
     for word in range(bits.shape[1]):
         bits[0, word] |= bits[1, word]

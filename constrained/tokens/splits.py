@@ -20,6 +20,7 @@ import numpy as np
 from ..automaton.positions import Along, Counted, Unlisted, Word
 from ..automaton.spelling import Position, Spelled
 from ..counters import Counters
+from ..grammar.ir import Words
 from ..limits import LIMITS
 from . import kernels, scans
 from .scanner import Exit, Groups, Scanner
@@ -115,6 +116,8 @@ class Splitter:
         Those are int32 ids, and only those whose bit in `audible` is set.
         """
         if type(position) is Word and not position.words.shared:
+            if position.spent:
+                return [(position.low, frontier)]
             if position.words.is_covered and self.is_far_from_end(position):
                 return []
             return self.word_walker.walk(frontier, position, audible, words)
@@ -150,12 +153,11 @@ class Splitter:
 
     def is_far_from_end(self, position: Any) -> bool:
         """Whether no token can both finish one of these words and leave it, as for most keys and vocabularies."""
-        return (
-            type(position) is Word
-            and position.label is None
-            and position.words.ends_in_alphanumerics()
-            and not self.trie.has_after_alphanumeric(position.follow)
-        )
+        return type(position) is Word and position.label is None and self.ends_apart(position.words)
+
+    def ends_apart(self, words: Words) -> bool:
+        """Whether no token has the last character of one of `words`, and then what follows it."""
+        return words.ends_in_alphanumerics() and not self.trie.has_after_alphanumeric(words.follow)
 
     def _less(self, frontier: Frontier, taken: Frontier) -> Frontier:
         if taken not in frontier.less:

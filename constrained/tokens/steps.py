@@ -107,8 +107,12 @@ class StepTable(Growing):
         mask = None
         if len(threads) == 1:
             mask = self.masker.alone(threads[0][0])
-        elif len(threads) == 2 and type(key := threads[1][0]) is Unlisted and self._is_as_any_key(threads[0][0], key):
-            other = self._at(key.inner, threads[1][1])
+        elif (
+            len(threads) == 2
+            and type(key := threads[1][0]) is Unlisted
+            and self._is_as_any_key(threads[0][0], key)
+        ):
+            other = self._at(key.inner, self.masker.after_any_key(key, threads[1][1]))
             mask = other.mask or self.find_mask(other)
         if mask is None:
             mask, step.stays = self.masker.mask(threads)
