@@ -217,7 +217,7 @@ def _new_along(parts: tuple[Words | Chars, ...], places: tuple[tuple[int, Any], 
     first, last = places[0][1], places[-1][1]
     is_string = type(first) is Spelled and first.follow != ANY_BYTE
     label = 0 if last is None else None
-    return Along(None, None, parts, places, label, first is None, first if is_string else None)
+    return Along(None, None, b"", parts, places, label, first is None, first if is_string else None)
 
 
 def along(parts: tuple[Words | Chars, ...], places: Iterable[tuple[int, Any]]) -> Along:

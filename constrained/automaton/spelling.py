@@ -60,6 +60,7 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
 
     _edges: dict[int, Any] | None
     _runs: dict[bytes, tuple[Position, int]] | None  # Every request writes much the same few tokens here.
+    _plain: bytes  # Once a run has come back here: for each byte 0 if it alone does, or else 1.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"  # The default would print the whole graph.
@@ -71,6 +72,8 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
         self._edges = self._runs = None
 
     def run(self, data: bytes, index: int) -> tuple[Position, int]:
+        if self._plain and not index and 1 not in data.translate(self._plain):
+            return self, len(data)
         is_short = len(data) - index < 16
         if known := is_short and self._runs and self._runs.get(data[index:]):
             return known[0], index + known[1]
@@ -78,10 +81,17 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
         if is_short and position is not self and len(runs := self._runs or {}) < 64:
             runs[data[index:]], self._runs = (position, end - index), runs
             POOL.charge(self, 300)
+        elif position is self and end > index and not self._plain:
+            self._plain = bytes(self._leaves()) + b"\1" * 128
         return position, end
 
     def _run(self, data: bytes, index: int) -> tuple[Any, int]:
         return self, index
+
+    def _leaves(self: Any) -> list[bool]:
+        """For each ASCII byte, whether it does anything but lead back here."""
+        edges, exits = self.edges(), b"" if self.label is None else self.follow
+        return [edges.get(byte) is not self or byte in exits for byte in range(128)]
 
     def edges(self) -> dict[int, Any]:
         edges = self._edges
@@ -163,12 +173,8 @@ class Spelled(Pooled):
 
     def _find_stops(self) -> bytes:
         """For each byte 1, or 0 if it is of a character that leads back here."""
-        stops = bytearray(b"\1" * 256)
-        if self in (edges := self.edges()).values():
-            exits = b"" if self.label is None else self.follow
-            stops[:128] = [edges.get(byte) is not self or byte in exits for byte in range(128)]
-            stops[128:] = [not self.loops_past_ascii()] * 128
-        self._stops = bytes(stops)
+        is_loop = self in self.edges().values()
+        self._stops = bytes([*self._leaves(), *[not self.loops_past_ascii()] * 128]) if is_loop else b"\1" * 256
         return self._stops
 
     def loops_past_ascii(self) -> bool:
@@ -210,12 +216,12 @@ class Partial(Pooled):
 
 
 _Rule = Callable[[Moves, Any, Any], Sequence[tuple[int, int, Any]]]
-_new_partial = partial(Partial, None, None)
+_new_partial = partial(Partial, None, None, b"")
 _BYTES = False  # in place of escapes: the moves are over bytes already
 
 
 def _new_spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
-    return Spelled(None, None, language, state, escapes, follow, language.label(state))
+    return Spelled(None, None, b"", language, state, escapes, follow, language.label(state))
 
 
 def spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:

@@ -20,11 +20,11 @@ Thread = tuple[Position, State, Any]
 
 def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Sequence[Thread], int]:
     """Reads as much of `data` as it can. Gives the threads at that point, and how many bytes it read."""
-    index, size = 0, len(data)
+    index, size, count = 0, len(data), 0
     while index < size:
-        if len(threads) == 2 and index < 2 and (both := _run_both(threads, data, index)):
+        if len(threads) == 2 != count and size - index < 32 and (both := _run_both(threads, data, index)):
             return both, size
-        if len(threads) == 1:
+        if (count := len(threads)) == 1:
             position, rest, trail = threads[0]
             if not position.spent:
                 position, index = position.run(data, index)
@@ -40,9 +40,7 @@ def walk(threads: Sequence[Thread], data: bytes, offset: int = 0) -> tuple[Seque
             _step(position, rest, trail, data[index], offset + index, moved)
         if not moved:
             break
-        first, last = moved[0], moved[-1]
-        # Mostly there is one thread, or free text and a marker that may have begun in it: nothing to merge.
-        if len(moved) > 2 or first[1].shadow or last[1].shadow or (first is not last and first[0] == last[0]):
+        if (len(moved) > 1 or moved[0][1].shadow) and not _are_apart(moved):
             moved = merge(_distinct(moved))
             if not moved:
                 break
@@ -71,6 +69,11 @@ def _step(position: Position, rest: State, trail: Any, byte: int, offset: int, m
     target = position.step(byte)
     if target is not None:
         moved.append((target, rest, trail))
+
+
+def _are_apart(threads: list[Thread]) -> bool:
+    """As free text is, and the markers that may have begun in it. Then there is nothing to drop or to merge."""
+    return len({position for position, rest, _ in threads if not rest.shadow}) == len(threads)
 
 
 def _distinct(threads: list[Thread]) -> Iterator[Thread]:

@@ -53,13 +53,13 @@ class Parser:
         offset, threads = len(self._data), self._threads
         self._data += data
         if len(threads) == 1 and self._written == offset and threads[0][2] is self._root:
-            position, read = threads[0][0].run(data, 0)
-            if (
-                0 < read == len(data) and position is threads[0][0] and data.isascii()
-            ):  # as most of a long text is
-                self._written, self._writer.in_prefix = offset + read, False
-                self._writer.text(data.decode())
-                return self._writer.take_deltas()
+            before, rest, root = threads[0]
+            position, read = before.run(data, 0)
+            if 0 < read == len(data) and not position.spent and data.isascii():  # No mark comes, as for most tokens.
+                if position is not before:
+                    self._threads = [(position, rest, root)]
+                self._written = offset + read
+                return self._writer.stream(data.decode())
         self._threads, read = walk(threads, data, offset)
         if read < len(data):
             raise self._fail(None, offset + read)
@@ -85,7 +85,9 @@ class Parser:
     def _advance(self) -> None:
         """Writes what all readings agree on."""
         threads, end = self._threads, len(self._data)
-        if len(threads) == 1 and not threads[0][0].spent:
+        if len(threads) == 1 and threads[0][0].spent:
+            self._threads = threads = _settle(threads[0], end)
+        if len(threads) == 1:
             if threads[0][2] is not self._root:
                 self._commit(threads[0][2].since(self._root))
         else:

@@ -131,6 +131,15 @@ class Writer:
         calls = [call.as_dict("".join(call.arguments)) for call in self._calls]
         return {"role": "assistant", **texts, "tool_calls": calls}
 
+    def stream(self, text: str) -> list[Delta]:
+        """`text` and then `take_deltas`, past the prefix. It is quick for the text of a call that is under way."""
+        self.in_prefix, call, span = False, self._call, self._span
+        if call and call.is_sent and span in _STREAMED and not self._deltas:
+            call.arguments.append(text := encode_basestring(text)[1:-1] if span is _RAW else text)
+            return [{"tool_calls": [{"index": len(self._calls), "function": {"arguments": text}}]}]
+        self.text(text)
+        return self.take_deltas() if self._deltas else []
+
     def text(self, text: str) -> None:
         span = self._span
         if self._id is not None:
@@ -280,6 +289,7 @@ class Writer:
 
 
 _END, _ARGUMENTS, _JSON, _RAW, _ANSWER = Mark.END, Mark.ARGUMENTS, Mark.JSON, Mark.RAW, Mark.ANSWER
+_STREAMED = (_ARGUMENTS, _RAW, _JSON)
 _OPENERS = {_RAW: '"', _JSON: "", Mark.PYTHON: "", Mark.OBJECT: "{", Mark.ARRAY: "["}  # of values
 _CLOSERS = {Mark.OBJECT_END: "}", Mark.ARRAY_END: "]"}
 _FIELDS = {Mark.REASONING: "reasoning", Mark.CONTENT: "content", Mark.ANSWER: "content"}

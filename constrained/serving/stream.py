@@ -41,7 +41,10 @@ class TokenStream:
         if parser.finish_reason:  # An engine that is told to ignore its stop token writes on.
             return []
         if len(tokens) == 1 and not (is_last or self._is_wary or tokens[0] in self._stops):
-            return self._ready(parser.feed(self._texts[tokens[0]]))
+            deltas = parser.feed(self._texts[tokens[0]])
+            if self._held or (deltas and _may_pass_for_finished(deltas[-1])):
+                return self._ready(deltas)
+            return deltas
         has_stopped = False
         for token in tokens:
             if has_stopped := token in self._stops:
@@ -62,9 +65,13 @@ class TokenStream:
         deltas, count = self._held + deltas, self._parser.finished_calls
         size = len(deltas)
         while size and (calls := deltas[size - 1].get("tool_calls")) and calls[0]["index"] >= count:
-            # Servers take arguments that are empty, or that parse, for those of a finished call.
-            if not self._is_wary and calls[0]["function"]["arguments"].rstrip()[-1:] not in ("", "}"):
+            if not (self._is_wary or _may_pass_for_finished(deltas[size - 1])):
                 break
             size -= 1
         self._held = deltas[size:]
         return deltas[:size]
+
+
+def _may_pass_for_finished(delta: Delta) -> bool:
+    """Servers take arguments that are empty, or that parse, for those of a finished call."""
+    return "tool_calls" in delta and delta["tool_calls"][0]["function"]["arguments"].rstrip()[-1:] in "}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pydantic import BaseModel
 from vllm.entrypoints.generate.base.protocol import (
     DeltaFunctionCall,
     DeltaMessage,
@@ -88,7 +89,10 @@ class ConstrainedParser(Parser):
             given = (model_output, request, enable_auto_tools, model_output_token_ids)
             return self._stock.parse(*given) if self._stock else (None, model_output, None)
         stream = plan.stream()
-        _feed(stream, model_output_token_ids, model_output, True)
+        try:
+            stream.feed(model_output_token_ids, model_output, True)
+        except ParseError as error:
+            raise _failure(error) from None
         message = stream.message
         calls = [FunctionCall(id=call["id"], **call["function"]) for call in message["tool_calls"]]
         return message["reasoning"], message["content"], calls or None
@@ -112,27 +116,39 @@ class ConstrainedParser(Parser):
                     else DeltaMessage(content=delta_text)
                 )
             self._stream = plan.stream()
-        return _merge(_feed(self._stream, delta_token_ids, delta_text, finished), request.include_reasoning)
+        try:
+            deltas = self._stream.feed(delta_token_ids, delta_text, finished)
+        except ParseError as error:
+            raise _failure(error) from None
+        if len(deltas) == 1 and (calls := deltas[0].get("tool_calls")):  # as for most tokens of a call
+            calls[0]["function"] = _function(calls[0]["function"])
+            calls[0] = _call(calls[0])
+            return _message(deltas[0])
+        return _merge(deltas, request.include_reasoning) if deltas else None
 
 
-def _feed(stream: TokenStream, tokens: Sequence[int], text: str, is_last: bool) -> list[Delta]:
-    try:
-        return stream.feed(tokens, text, is_last)
-    except ParseError as error:  # Under the masks, only a relaxed keyword can fail.
-        raise GenerationError(f"the model's reply is not valid: {error.reason}") from None
+def _failure(error: ParseError) -> GenerationError:
+    """Under the masks, only a relaxed keyword can fail."""
+    return GenerationError(f"the model's reply is not valid: {error.reason}")
+
+
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[name].__set__
+    for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 def _maker(model: Any) -> Callable[[dict[str, Any]], Any]:
-    """Makes a pydantic model as `model_construct` does, in a third of the time. Validating costs more than parsing."""
-    blank = model.model_construct()
-    defaults, has_extra, put = vars(blank), blank.__pydantic_extra__ is not None, object.__setattr__
+    """Makes a pydantic model as `model_construct` does, in a fifth of the time. Validating costs more than parsing."""
+    blank, new = model.model_construct(), object.__new__
+    defaults, has_extra = vars(blank), blank.__pydantic_extra__ is not None
 
     def make(fields: dict[str, Any]) -> Any:
-        made = model.__new__(model)
-        put(made, "__dict__", defaults | fields)
-        put(made, "__pydantic_fields_set__", set(fields))
-        put(made, "__pydantic_extra__", {} if has_extra else None)
-        put(made, "__pydantic_private__", None)
+        made = new(model)
+        _set_fields(made, defaults | fields)
+        _set_given(made, {*fields})
+        _set_extra(made, {} if has_extra else None)
+        _set_private(made, None)
         return made
 
     return make
@@ -153,6 +169,8 @@ def _merge(deltas: list[Delta], has_reasoning: bool) -> Any:
                 calls.append(_call(call | {"function": _function(call["function"])}))
         elif field == "content" or has_reasoning:
             fields[field] = fields.get(field, "") + value
-    if "tool_calls" in fields:
-        return _message(fields)
-    return DeltaMessage(**fields) if fields else None  # with a list of calls of its own
+    if not fields:
+        return None
+    message = _message(fields)
+    vars(message)["tool_calls"] = fields.get("tool_calls", [])  # a list of its own
+    return message
