@@ -21,7 +21,7 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
     for bar, row in zip(bars, rows, strict=True):
         place = (max(row["ratio"], 1) * 1.04, bar.get_y() + bar.get_height() / 2)
         axes.text(*place, f"{row['ratio']:.1f}x {row['peer']}", va="center", fontsize=8)
-    axes.set(xscale="log", xlim=(min(*ratios, 1) * 0.9, max(ratios) * 2.5), ylim=(len(rows) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(min(*ratios, 1) * 0.9, max(ratios) * 3.5), ylim=(len(rows) - 0.4, -0.6))
     ticks = [
         tick for tick in (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64) if min(*ratios, 1) <= tick <= 2 * max(ratios)
     ]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast
+from weakref import WeakSet
 
 import msgspec
 
@@ -14,6 +16,7 @@ from .errors import LimitError, SchemaError
 from .limits import LIMITS
 
 Value = TypeVar("Value")
+Function = TypeVar("Function", bound=Callable[..., Any])
 _encode = msgspec.msgpack.encode
 
 
@@ -98,6 +101,30 @@ class Cache(Generic[Value]):
             self._evictions += 1
             account.parent = None
             self.total.size -= account.size
+
+
+class Memos:
+    """Functions that remember their results. All forget once what has been made for them outgrows a budget."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self._size = 0
+        self._functions: WeakSet[Any] = WeakSet()
+        self._lock = threading.Lock()
+
+    def __call__(self, function: Function) -> Function:
+        cached: Any = lru_cache(maxsize=1024)(function)
+        with self._lock:
+            self._functions.add(cached)
+        return cast(Function, cached)
+
+    def charge(self, size: int) -> None:
+        with self._lock:
+            self._size += size
+            if self._size > self.max_bytes:
+                self._size = size
+                for function in self._functions:
+                    function.cache_clear()
 
 
 def fingerprint(value: Any) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 from .errors import GrammarError
 from .grammar.format import Format, builtin_formats, formats_called, load_format
-from .probes import CALL, PROBES, Prober, Reading
+from .probes import ANSWER, CALL, PROBES, QUESTION, Prober, Reading
 from .tokens.vocabulary import Vocabulary
 
 _ADVICE = "name a format, or write a grammar file and test it with `constrained check-format`"
@@ -26,8 +26,7 @@ class Evidence:
     @cached_property
     def chat(self) -> str:
         """A conversation without tools. The special tokens in it mark roles and turns."""
-        question = {"role": "user", "content": "probe question"}
-        turns = (question, {"role": "assistant", "content": "probe answer"}, question)
+        turns = (QUESTION, {"role": "assistant", "content": ANSWER.content}, QUESTION)
         system, render = {"role": "system", "content": "probe system"}, self.prober.render
         return render(system, *turns, add_generation_prompt=True) or render(*turns)
 
@@ -72,12 +71,17 @@ class Evidence:
         """Of the formats that read the template's call, the one that reads most of its other turns."""
         formats = [self.settle(load_format(name)) for name in builtin_formats()]
         if not self._call:
-            return self._by_markers(formats, "no chat template writes a call")
+            if not (marked := self._by_markers(formats)):
+                raise GrammarError(
+                    f"no chat template writes a call, and the markers fit none of the formats {_names(formats)}; "
+                    f"{_ADVICE}"
+                )
+            return _only(marked)
         scores = {format: len(self._exact(format)) for format in formats if self._reads_call(format)}
         if not scores:
             raise self._unread(formats)
         best = [format for format, score in scores.items() if score == max(scores.values())]
-        return best[0] if len(best) == 1 else self._by_markers(best, "")
+        return _only(self._by_markers(best) or best)
 
     def _exact(self, format: Format) -> list[Reading]:
         readings = (self.prober.read(format, probe) for probe in PROBES)
@@ -87,19 +91,12 @@ class Evidence:
         reading = self.prober.read(format, CALL)
         return reading is not None and not reading.difference
 
-    def _by_markers(self, formats: list[Format], cause: str) -> Format:
-        """The format with the most `%detect` markers, all of them present. The template's count first."""
+    def _by_markers(self, formats: list[Format]) -> list[Format]:
+        """The formats with the most `%detect` markers, all of them present. The template's count first."""
         fitting: list[Format] = []
         for text in self._template, f"{self._template}\n{self._added}":
             fitting = fitting or [f for f in formats if f.detect and all(m in text for m in f.detect)]
-        if cause and not fitting:
-            raise GrammarError(
-                f"{cause}, and the markers fit none of the formats {_names(formats)}; {_ADVICE}"
-            )
-        best = [f for f in fitting if len(f.detect) == max(len(other.detect) for other in fitting)] or formats
-        if len(best) > 1:
-            raise GrammarError(f"the tokenizer fits the formats {_names(best)} alike; name one of them")
-        return best[0]
+        return [f for f in fitting if len(f.detect) == max(len(other.detect) for other in fitting)]
 
     def _unread(self, formats: list[Format]) -> GrammarError:
         readings = {format.name: self.prober.read(format, CALL) for format in formats}
@@ -111,6 +108,12 @@ class Evidence:
             f"the chat template's calls, such as {errors[name].text!r:.300}, fit none of the formats "
             f"{_names(formats)}. {name} reads furthest: {errors[name]}. To go on, {_ADVICE}"
         )
+
+
+def _only(formats: list[Format]) -> Format:
+    if len(formats) > 1:
+        raise GrammarError(f"the tokenizer fits the formats {_names(formats)} alike; name one of them")
+    return formats[0]
 
 
 def _names(formats: list[Format]) -> str:

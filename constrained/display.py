@@ -7,7 +7,7 @@ import sys
 import unicodedata
 
 from .errors import ParseError
-from .grammar.ir import Mark
+from .grammar.ir import NAME_MARKS, Mark
 from .reply.writer import Delta
 
 _COLOURS = {"format": 2, "reasoning": 35, "content": 0, "id": 34, "name": 33, "key": 36, "value": 32}
@@ -16,7 +16,7 @@ _CAPTURES = {
     Mark.REASONING: "reasoning",
     **dict.fromkeys((Mark.CONTENT, Mark.ANSWER), "content"),
     Mark.ID: "id",
-    **dict.fromkeys((Mark.NAME, Mark.JSON_NAME, Mark.XML_NAME), "name"),
+    **dict.fromkeys(NAME_MARKS, "name"),
     **dict.fromkeys((Mark.KEY, Mark.XML_KEY), "key"),
 }
 

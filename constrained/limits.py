@@ -33,6 +33,7 @@ class Limits:
 
     # Caches, in bytes. Eviction costs time and never changes an answer.
     tool_cache_bytes: int = 64 << 20  # per process: checked tools
+    pattern_cache_bytes: int = 32 << 20  # per process: the automata of patterns
     position_cache_bytes: int = 64 << 20  # per process: the byte edges of lexemes
     grammar_cache_bytes: int = 256 << 20  # per Compiler, and once more for parsers without one
     state_cache_bytes: int = 32 << 20  # one grammar's share of that
@@ -42,7 +43,7 @@ class Limits:
     @property
     def cache_bytes(self) -> int:
         """Of a process with one Compiler."""
-        shared = self.tool_cache_bytes + self.position_cache_bytes
+        shared = self.tool_cache_bytes + self.pattern_cache_bytes + self.position_cache_bytes
         return shared + self.grammar_cache_bytes + self.vocabulary_cache_bytes
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from os.path import commonprefix
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from .errors import ConstrainedError, ParseError
 from .grammar.format import Format
@@ -16,7 +17,7 @@ from .reply.parser import Parser
 from .spec import reply_machine
 from .tokens.vocabulary import Vocabulary
 
-_QUESTION = {"role": "user", "content": "probe question"}
+QUESTION = {"role": "user", "content": "probe question"}
 _TEXTS = {"probe_key": "probe value", "probe_other": "probe text"}
 _TYPED = {"count": -3, "flag": True, "items": [1.5, 2], "options": {"depth": 2}, "probe_key": "probe value"}
 _TYPES = {"count": "integer", "flag": "boolean", "items": "array", "options": "object"}
@@ -66,6 +67,7 @@ class Prober:
         self._eos = eos
         self.refusal = ""  # why the template first refused, as the end of a message
         self._turns: dict[tuple[str, Ids | None], list[str]] = {}
+        self._readings: WeakKeyDictionary[Format, dict[str, Reading | None]] = WeakKeyDictionary()
 
     def render(self, *messages: dict[str, Any], **options: Any) -> str:
         try:
@@ -75,7 +77,7 @@ class Prober:
             return ""
 
     def _after_question(self, *messages: dict[str, Any], tool: Any = _TOOL, **options: Any) -> str:
-        return self.render(_QUESTION, *messages, tools=[tool], **options).partition("probe question")[2]
+        return self.render(QUESTION, *messages, tools=[tool], **options).partition("probe question")[2]
 
     def turns(self, probe: Probe, ids: Ids | None = None) -> list[str]:
         """All that follows the question. Some templates want a call's arguments as JSON text, so there may be two."""
@@ -109,8 +111,11 @@ class Prober:
 
     def read(self, format: Format, probe: Probe) -> Reading | None:
         """None if the template doesn't write this probe."""
-        readings = [self._read(format, probe, turn) for turn in self.turns(probe, format.ids)]
-        return max(readings, key=_progress, default=None)
+        known = self._readings.setdefault(format, {})
+        if probe.title not in known:
+            readings = [self._read(format, probe, turn) for turn in self.turns(probe, format.ids)]
+            known[probe.title] = max(readings, key=_progress, default=None)
+        return known[probe.title]
 
     def _read(self, format: Format, probe: Probe, turn: str) -> Reading:
         # History may close a block that the prompt leaves open, or lack it. So the reply is read from before it.
@@ -141,7 +146,7 @@ def _difference(format: Format, probe: Probe, reply: str) -> ParseError | None:
         parser.feed(reply)
         parser.finish()
     except ParseError as error:
-        return error
+        return error.with_traceback(None)
     except ConstrainedError as error:
         return ParseError(str(error), reply, 0, ())
     message = parser.message

@@ -9,6 +9,7 @@ from constrained import spec
 from constrained.automaton.spelling import POOL
 from constrained.automaton.states import Automaton
 from constrained.grammar.format import builtin_formats
+from constrained.schema.pattern import with_patterns
 from constrained.schema.request import checked_tools
 from constrained.tokens.splits import Splitter
 from constrained.tokens.steps import StepTable
@@ -18,7 +19,7 @@ SEEDS = range(int(os.environ.get("SEEDS", 10)))
 GRANITE = "ibm-granite/granite-4.0-350m"
 # The last two keep what a single mask works on.
 SMALLEST_CACHES = [
-    *((cache, 0) for cache in (spec._machines, checked_tools)),
+    *((cache, 0) for cache in (spec._machines, checked_tools, with_patterns)),
     *((cache, 3000) for cache in (Automaton, StepTable)),
     (Splitter, 1_500_000),
     (POOL, 300_000),

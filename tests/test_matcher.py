@@ -17,14 +17,18 @@ from transformers import PreTrainedTokenizerFast
 import constrained
 from constrained import ReplySpec, TokenizerError
 from constrained.automaton.positions import start
+from constrained.automaton.spelling import POOL
 from constrained.automaton.states import Automaton
 from constrained.grammar.text import whitespace
+from constrained.schema.pattern import with_patterns
+from constrained.schema.request import checked_tools
+from constrained.schema.search import compile_pattern
 from constrained.tokens import jit
 from constrained.tokens.splits import Splitter
 from constrained.tokens.steps import StepTable
 
 from . import replies, vocabularies, walks
-from .support import FORMATS, SMALLEST_CACHES, admits, allowed, plain, same, stream, tool
+from .support import FORMATS, SMALLEST_CACHES, admits, allowed, plain, same, stream, tool, tried
 
 TOOLS = [tool(a="string")]
 OPEN_STRING = '<tool_call>\n{"name": "f", "arguments": {"a": "'
@@ -52,6 +56,45 @@ def test_masks_equal_brute_force_on_a_real_vocabulary(granite, granite_tokenizer
     assert allowed(granite, matcher).tolist() == [
         matcher.validate_tokens([t]) == 1 for t in range(granite.vocab_size)
     ]
+
+
+OPEN = {
+    "properties": {"a": {"type": "string"}, "b": {"type": "integer"}, "城": {"const": 1}},
+    "required": ["b"],
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "texts"),
+    [
+        ({"pattern": "data:x"}, ['"', '"da']),  # Any run of characters can come, though each moves on.
+        ({"pattern": r"^\S+$"}, ['"']),
+        ({"pattern": "^[a-z]{6}-[a-z]$"}, ['"a']),  # Only a short run can.
+        ({"pattern": "^[a-zé ]{3,9}$"}, ['"', '"abcde']),
+        ({"format": "hostname"}, ['"' + "a" * 50]),
+        ({"minLength": 2, "maxLength": 130}, ['"', '"abc']),
+        ({"enum": ["a/b", "a\nb", "été", "城市", "한국"]}, ['"', '"a']),
+        (OPEN | {"properties": {"a": True, "b": True}}, ['{"x', '{"a": 1, "b": 2, "x', '{"a": 1, "b']),
+        (OPEN, ['{"', '{"b": 1, "a']),
+    ],
+)
+def test_short_cuts_in_a_large_vocabulary_change_no_mask(granite, granite_tokenizer, schema, texts):
+    grammar = granite.compile_json_schema(
+        {"type": "object" if "properties" in schema else "string", **schema}
+    )
+    for text in texts:
+        matcher = grammar.matcher()
+        for token in granite_tokenizer.encode(text):
+            assert allowed(granite, matcher)[token] and matcher.accept_token(token)
+        assert (allowed(granite, matcher) == tried(granite, matcher)).all()
+
+
+def test_a_long_string_is_counted_though_it_shares_the_masks_of_an_endless_one(granite, granite_tokenizer):
+    quote, *words = granite_tokenizer.encode('"' + " ".join(map(str, range(100))))
+    for bound in {}, {"maxLength": 200}:
+        matcher = after(granite.compile_json_schema({"type": "string", **bound}), [quote])
+        taken = [word for word in words if allowed(granite, matcher)[word] and matcher.accept_token(word)]
+        assert len(granite_tokenizer.decode(taken)) == bound.get("maxLength", 289)
 
 
 @pytest.mark.parametrize("format", ["granite4", "qwen3"])
@@ -246,6 +289,21 @@ def test_no_request_waits_for_the_compiler(compiler):
     for kernel in jit._dispatchers:
         with pytest.raises(TypeError, match="No matching definition"):
             kernel(*[None] * kernel.py_func.__code__.co_argcount)
+
+
+def test_patterns_are_kept_within_the_budgets(monkeypatch):
+    """A short pattern can have a large automaton, so each cache that holds one must count it."""
+    compiler = constrained.Compiler(vocabularies.byte_level(), "qwen3_coder")
+    for cache in checked_tools, compiler._grammars, with_patterns, POOL, Splitter:
+        monkeypatch.setattr(cache, "max_bytes", 1 << 20)
+    patterns = []
+    for number in range(30):
+        source = f"^x{number}([a-cf-hk-m0-35-7]-){{300}}$"
+        grammar = compiler.compile(ReplySpec("qwen3_coder", [tool(a={"type": "string", "pattern": source})]))
+        allowed(compiler, after(grammar, f"<tool_call>\n<function=f>\n<parameter=a>\nx{number}".encode()))
+        patterns.append(weakref.ref(compile_pattern(source)[0]))
+    gc.collect()
+    assert sum(pattern() is not None for pattern in patterns) < 10
 
 
 def test_printing_and_parsing_load_neither_torch_nor_numba():

@@ -71,7 +71,7 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
     def forget(self) -> None:
         self._edges = self._runs = None
 
-    def run(self, data: bytes, index: int) -> tuple[Position, int]:
+    def run(self, data: bytes, index: int) -> tuple[Any, int]:
         if self._plain and not index and 1 not in data.translate(self._plain):
             return self, len(data)
         is_short = len(data) - index < 16
@@ -107,7 +107,7 @@ class Pooled(msgspec.Struct, eq=False, gc=False):
 class _Pool:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self.positions: dict[Hashable, Any] = {}
+        self.positions: dict[Any, Any] = {}  # by what they are made of; and the first of each language
         self._expanded: list[Pooled] = []
         self._size = 0
 
@@ -174,7 +174,9 @@ class Spelled(Pooled):
     def _find_stops(self) -> bytes:
         """For each byte 1, or 0 if it is of a character that leads back here."""
         is_loop = self in self.edges().values()
-        self._stops = bytes([*self._leaves(), *[not self.loops_past_ascii()] * 128]) if is_loop else b"\1" * 256
+        self._stops = (
+            bytes([*self._leaves(), *[not self.loops_past_ascii()] * 128]) if is_loop else b"\1" * 256
+        )
         return self._stops
 
     def loops_past_ascii(self) -> bool:
@@ -221,7 +223,11 @@ _BYTES = False  # in place of escapes: the moves are over bytes already
 
 
 def _new_spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:
-    return Spelled(None, None, b"", language, state, escapes, follow, language.label(state))
+    position = Spelled(None, None, b"", language, state, escapes, follow, language.label(state))
+    if language not in POOL.positions:
+        POOL.charge(position, getattr(language, "nbytes", 0))
+        POOL.positions[language] = position
+    return position
 
 
 def spelled(language: Language, state: Hashable, escapes: Escapes | None, follow: bytes) -> Spelled:

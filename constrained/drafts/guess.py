@@ -123,10 +123,8 @@ def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | N
         return None
     if isinstance(language, Numbers):
         text, ends = clues.number(begun.lstrip()), True
-    elif (
-        isinstance(language, Pattern) and not _spelled(position).escapes
-    ):  # a @match, which mostly counts calls
-        text, ends = b"0" * (position.label is None), True
+    elif isinstance(language, Pattern) and not _spelled(position).escapes:
+        text, ends = b"0" * (position.label is None), True  # A @match mostly counts calls.
     elif isinstance(language, FreeText):
         text, ends = clues.passage(begun, None), not begun.strip()
     else:

@@ -7,9 +7,8 @@ from typing import Any
 
 from ..automaton.positions import Along, Unlisted
 from ..automaton.states import STOP, Entry
-from ..grammar.ir import Mark, Words
+from ..grammar.ir import NAME_MARKS, Mark, Words
 
-_NAMES = frozenset({Mark.NAME, Mark.JSON_NAME, Mark.XML_NAME})
 _PASSED = frozenset({Mark.CONTENT, Mark.END, Mark.CALL, Mark.ID, Mark.ID_END})
 _CALL_END = bytes([Mark.CALL_END])
 _MOST_STEPS = 64
@@ -28,7 +27,7 @@ def route(entries: Sequence[Entry], reply: bytearray, has_paused: bool) -> Entry
     ways = [(entry, entry[0], entry[1], entry[2].replace(_CALL_END, b""), b"") for entry in entries]
     seen, to_call, to_end = set[Any](), None, None
     for first, position, rest, marks, marker in ways:
-        if not _NAMES.isdisjoint(marks):
+        if not NAME_MARKS.isdisjoint(marks):
             if to_call is None and (has_paused or not marker or marker not in reply):
                 return first
             to_call = first

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .links import FREE_TEXT, Links, parts_of, split
+from .links import FREE_TEXT, Links, ids_in, parts_of, split, split_echo
 from .syntax import REPEATERS, TYPES, Expression
 
 _VALUES = ("@value", "@again", *REPEATERS)
@@ -69,12 +69,10 @@ def _check_call(tree: Expression) -> None:
         raise tree.error("@call needs one @name and after it one @arguments or @each")
     if max(_counts(body, ("@id",))) > 1:
         raise tree.error("a call can have one @id at most")
-    for part in body.walk():
-        if part.kind == "chain" and any(child.kind == "@id" for child in part.children):
-            inside = split(split(part, "@id")[1], "@id end")[0]
-            kinds = {child.kind for child in inside}
-            if "@match" not in kinds or not kinds <= {"text", "@match", "@name"}:
-                raise inside[0].error("@id takes a @match, and perhaps texts and @name beside it")
+    for inside in ids_in(body):
+        kinds = {child.kind for child in inside}
+        if "@match" not in kinds or not kinds <= {"text", "@match", "@name"}:
+            raise inside[0].error("@id takes a @match, and perhaps texts and @name beside it")
 
 
 def _check_repeater(tree: Expression) -> None:
@@ -84,9 +82,8 @@ def _check_repeater(tree: Expression) -> None:
         before, body = split(body, "@key")
         if before and before[0].kind != "text" and [part.kind for part in before] != ["ws"]:
             raise tree.error("@each must begin with a quoted marker, or with @key after any ws")
-        if any(part.kind == "@key" for part in body.children):  # A closing tag repeats the key.
-            value, tail = split(body, "@key")
-            body, separator = Expression("chain", body.place, value), [*separator, tail]
+        body, tail = split_echo(body)
+        separator += [tail] if tail else []
     strays = [max(_counts(part, ("@key", *_VALUES))) for part in before + separator]
     if any(strays) or _counts(body, _VALUES) != {1} or _counts(body, ("@key",)) != {0}:
         raise tree.error(f"{tree.kind} needs {'one @key and after it ' * (tree.kind == '@each')}one @value")

@@ -6,7 +6,7 @@ from itertools import dropwhile
 from random import SystemRandom
 from typing import Any
 
-from .links import split
+from .links import ids_in
 from .syntax import Expression
 from .template import terminal
 
@@ -20,8 +20,7 @@ class Ids:
     def __init__(self, calls: list[Expression]) -> None:
         orders = ([part.kind for part in call.walk() if part.kind in _ORDERED] for call in calls)
         self.come_last = any("@id" in dropwhile("@id".__eq__, order) for order in orders)
-        chain = next(part for part in calls[0].walk() if any(child.kind == "@id" for child in part.children))
-        self._parts = split(split(chain, "@id")[1], "@id end")[0]
+        self._parts = ids_in(calls[0])[0]
 
     def new(self, name: str) -> str:
         """For a call whose model left its id out, or gave one twice."""

@@ -76,6 +76,9 @@ class Mark(IntEnum):
     ARRAY_END = auto()
 
 
+NAME_MARKS = frozenset({Mark.NAME, Mark.JSON_NAME, Mark.XML_NAME})
+
+
 class Words(Struct, eq=False, gc=False):
     """One of a sorted list of texts, in UTF-8. The label is the text's index."""
 
@@ -84,10 +87,8 @@ class Words(Struct, eq=False, gc=False):
     follow: bytes = ANY_BYTE
     shared: bool = False  # by all requests, so worth caching per vocabulary
     keys_of: Object | None = None  # for drafts, which go by its order and by what it requires
-    is_covered: bool = (
-        False  # whether each start of one is the start of an undeclared key, or of content, too
-    )
-    packed: bytes = b""  # the masks'
+    is_covered: bool = False  # whether each start of one also starts an undeclared key, or content
+    packed: bytes = b""  # for the masks
     _is_plain: bool | None = None
 
     def ends_in_alphanumerics(self) -> bool:

@@ -85,5 +85,23 @@ def split(body: Expression, kind: str) -> tuple[list[Expression], Expression]:
     return parts[:index], Expression("chain", body.place, parts[index + 1 :])
 
 
+def ids_in(tree: Expression) -> list[list[Expression]]:
+    """The parts of each `@id`."""
+    chains = [part for part in tree.walk() if part.kind == "chain" and _has(part, "@id")]
+    return [split(split(chain, "@id")[1], "@id end")[0] for chain in chains]
+
+
+def split_echo(after_key: Expression) -> tuple[Expression, Expression | None]:
+    """What follows a `@key`: the value, and what comes after the key again, if a closing tag repeats it."""
+    if not _has(after_key, "@key"):
+        return after_key, None
+    value, tail = split(after_key, "@key")
+    return Expression("chain", after_key.place, value), tail
+
+
+def _has(chain: Expression, kind: str) -> bool:
+    return any(part.kind == kind for part in chain.children)
+
+
 def parts_of(body: Expression) -> list[Expression]:
     return body.children if body.kind == "chain" else [body]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import string
-from functools import lru_cache, partial
+from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any
@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from ..errors import SchemaError
 from ..schema.checked import Schema
 from ..schema.dialect import escape
-from ..schema.pattern import ANY_TEXT, Pattern
+from ..schema.pattern import ANY_TEXT, Pattern, with_patterns
 from ..schema.proofs import children, has_enough, needed
 from ..schema.shapes import Array, Node, Object, Shape, Strings
 from .ir import EMPTY, Chars, Mark, Record, Rule, Syntax, Term, Then, Words, choice, sequence, words
-from .links import Links, parts_of, split
+from .links import Links, parts_of, split, split_echo
 from .styles import Style
 from .syntax import Expression
 from .template import fixed, template
@@ -73,13 +73,14 @@ class Layout:
             for shape in node.shapes:
                 if type(shape) is Strings and (member := next(filter(self._find_end, shape.values), "")):
                     raise unwritable("enum member", member, tool, _pointer(node, tool))
-                if type(shape) is Object and (self.nests or node is tool.node):
+                if not (self.nests or node is tool.node):  # Below that, values are JSON.
+                    continue
+                if type(shape) is Object:
                     for key in filter(self._find_closer, shape.properties):
                         if shape.value(key[: self._find_closer(key).start()]).shapes:  # type: ignore[union-attr]
                             raise unwritable("key", key, tool, f"{node.pointer}/properties/{escape(key)}")
-                if self.nests or node is tool.node:
-                    nodes += (new := [child for child in dict.fromkeys(children(shape)) if child not in seen])
-                    seen.update(new)
+                nodes += (new := [child for child in dict.fromkeys(children(shape)) if child not in seen])
+                seen.update(new)
 
 
 def _pointer(node: Node, tool: Schema) -> str:
@@ -132,10 +133,8 @@ class _Pairs:
         mark = Mark.XML_KEY if self._is_xml else Mark.KEY
         self._before_first = sequence(fixed(before), mark)
         self._before_next = sequence(fixed(separator + before), mark)
-        self._after_echo = None  # what follows the key, if a closing tag repeats it
-        if any(part.kind == "@key" for part in after.children):
-            value, tail = split(after, "@key")
-            after, self._after_echo = Expression("chain", "", value), fixed(tail.children)
+        after, tail = split_echo(after)
+        self._after_echo = fixed(tail.children) if tail else None
         self._after_key = template([after])
         self.closer = links.follow[key][0].text
         opening = _opening(before)
@@ -148,9 +147,7 @@ class _Pairs:
         tags = (_opening(parts_of(part.children[0])) for part in layout.items)
         rests = [tag.removeprefix(opening) for tag in tags if tag.startswith(opening)]
         self._item_keys = [rest.partition(self.closer)[0] for rest in rests if self.closer in rest]
-        self._after_plain_key = lru_cache(maxsize=256)(
-            lambda *shapes: self._after(_Terms(layout), Node([*shapes]))
-        )
+        self._after_plain_key = with_patterns(lambda *shapes: self._after(_Terms(layout), Node([*shapes])))
 
     def term(self, terms: _Terms, node: Node) -> Term:
         known = terms.keys.setdefault(self, {})

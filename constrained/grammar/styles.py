@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 
+from ..schema.pattern import with_patterns
 from ..schema.shapes import Array, Constants, Node, Object, Shape, String, Strings
 from .ir import EMPTY, NEVER, Chars, Mark, Switch, Term, Then, choice, literal, sequence, span, words
 from .links import Links
@@ -40,7 +40,7 @@ class Style:
         self._text = free_text(frozenset(map(Ban, bans)), "text", closer.text, self._framed)
         self._follow = closer.text.encode()[:1] + b"\n" * self._framed
         self._frame = choice([literal("\n"), EMPTY]) if self._framed else EMPTY
-        self._string = lru_cache(maxsize=256)(self._string_term)
+        self._string = with_patterns(self._string_term)
 
     def term(self, node: Node, values: Values) -> Term:
         """`values` are in this style's notation."""

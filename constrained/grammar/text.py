@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..limits import LIMITS
 from ..schema import charsets
-from ..schema.pattern import Pattern
+from ..schema.pattern import Pattern, with_patterns
 from .escapes import Escapes
 from .ir import Chars
 
@@ -145,6 +145,7 @@ class RawString:
         self.description = pattern.description
         self.text = text
         self.pattern = pattern
+        self.nbytes = pattern.nbytes
 
     def moves(self, state: tuple[Watch, int]) -> list[tuple[int, int, tuple[Watch, int]]]:
         return [move for move in self._product(state) if self.fits(move[2], 0, None)]
@@ -178,7 +179,7 @@ class RawString:
         return False
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def raw_string(text: FreeText, pattern: Pattern) -> RawString:
     """A pattern that spells the closer out could force a ban. It alone then says where the value ends."""
     alphabet = charsets.of(text.alphabet)

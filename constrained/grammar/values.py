@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from ..schema.pattern import ANY_TEXT, Pattern
+from ..schema.pattern import ANY_TEXT, Pattern, with_patterns
 from ..schema.scalars import distinct_texts
 from ..schema.shapes import ANYTHING, BY_TYPE, Array, Constants, Node, Number, Object, Shape, String, Strings
 from . import escapes
@@ -101,7 +101,7 @@ def _number(shape: Number, escapes: Escapes | None) -> Chars:
     return Chars(language, language.start, escapes)
 
 
-@lru_cache(maxsize=1024)
+@with_patterns
 def _string(shape: String, escapes: Escapes) -> Chars:
     follow = b"\\" if escapes.outer else escapes.quote.encode()
     return Chars(shape.pattern, shape.pattern.start, escapes, follow, shape.least, shape.most)

@@ -55,7 +55,9 @@ class Parser:
         if len(threads) == 1 and self._written == offset and threads[0][2] is self._root:
             before, rest, root = threads[0]
             position, read = before.run(data, 0)
-            if 0 < read == len(data) and not position.spent and data.isascii():  # No mark comes, as for most tokens.
+            if (
+                0 < read == len(data) and not position.spent and data.isascii()
+            ):  # No mark comes, as for most tokens.
                 if position is not before:
                     self._threads = [(position, rest, root)]
                 self._written = offset + read

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from ..automaton.machine import Machine
 from ..grammar.ir import Mark
-from .writer import Writer
+from .writer import Delta, Writer
 
 
 class Tracer(Writer):
@@ -20,6 +20,11 @@ class Tracer(Writer):
         """The format's own text has the mark END."""
         runs = groupby(self._pieces, itemgetter(0))
         return [(mark, "".join(text for _, text in run)) for mark, run in runs]
+
+    def stream(self, text: str) -> list[Delta]:
+        self.in_prefix = False
+        self.text(text)
+        return self.take_deltas()
 
     def text(self, text: str) -> None:
         if text and not self.in_prefix:

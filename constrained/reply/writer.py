@@ -9,7 +9,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from ..grammar.ids import Ids
-from ..grammar.ir import Mark
+from ..grammar.ir import NAME_MARKS, Mark
 from ..schema.checked import Schema
 from ..schema.request import Request
 from .python import PythonLiteral
@@ -214,7 +214,7 @@ class Writer:
             self._send_arguments('"')
         elif span is Mark.KEY or span is Mark.XML_KEY:
             self._send_arguments(f"{self._separator()}{encode_basestring(self._take_word())}: ")
-        elif span in (Mark.NAME, Mark.JSON_NAME, Mark.XML_NAME):
+        elif span in NAME_MARKS:
             name = self._take_word()
             self._call = _Call(name, self._request.tools[name])
             self._send_arguments("")

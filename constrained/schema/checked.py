@@ -13,6 +13,8 @@ from .normalize import Normalizer
 from .references import Document
 from .shapes import Node
 
+_STEP_BYTES = 160  # of shapes and patterns, which can be far larger than their text
+
 
 class Schema:
     """Keeps no reference to the value that it was read from. `tool` turns on the rules for tools."""
@@ -32,6 +34,7 @@ class Schema:
         try:
             normalizer = Normalizer(schema, self.tool)
             node = normalizer.run()
+            self.size += _STEP_BYTES * normalizer.steps
             self.relaxed = tuple(normalizer.relaxed.values())
             needs_validator = any(relaxed.keyword != "enum" for relaxed in self.relaxed)
             self._validator = (

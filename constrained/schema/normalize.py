@@ -60,7 +60,7 @@ class Normalizer:
         self._mode, self._current = _Mode.WRITTEN, NOTHING
         self._patterns: dict[str, String | Hard] = {}
         self._charged: set[Hashable] = set()
-        self._steps = self._proof_steps = self._peeks = 0
+        self.steps = self._proof_steps = self._peeks = 0
         self.relaxed: dict[str, Relaxed] = {}
         self.void_enums: set[str] = set()  # the subschemas whose enum is left out
 
@@ -120,8 +120,8 @@ class Normalizer:
             if self._proof_steps > LIMITS.proof_steps:  # That is no reason to refuse the schema.
                 raise _Busy(self._current)
             return
-        self._steps += steps
-        if self._steps > LIMITS.schema_steps:
+        self.steps += steps
+        if self.steps > LIMITS.schema_steps:
             reason = f"the schema takes over {LIMITS.schema_steps} steps to read, with its combinators and patterns"
             raise LimitError(reason, pointer)
 

@@ -11,10 +11,11 @@ import operator
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from ..cache import Memos
 from ..limits import LIMITS
 from . import charsets
 from .charsets import EVERYTHING, Ranges
@@ -22,6 +23,7 @@ from .keywords import TooLarge
 
 Move = tuple[int, int, Any]
 Moves = Sequence[Move]
+with_patterns = Memos(LIMITS.pattern_cache_bytes)  # for each function whose arguments or results hold one
 _DEAD = -1
 _SIGHT = 24  # characters
 _PAST_ASCII = sum(high - max(low, 128) + 1 for low, high in EVERYTHING)
@@ -66,7 +68,9 @@ class Pattern:
             if len(states) > most_states:
                 raise TooLarge("its automaton has too many states")
         self._labels = tuple(map(label, states))
-        self.labels = frozenset(self._labels) - {None}
+        self.labels = frozenset([found for found in self._labels if found is not None])
+        self.nbytes = 1000 + 80 * self.size  # Whatever keeps it alive counts these.
+        with_patterns.charge(self.nbytes)
         leaders, todo = self._leaders(), self._ends()
         live = set(todo)
         while todo:
@@ -200,7 +204,7 @@ def _every(target: Any) -> Moves:
 ANY_TEXT = Pattern("text", 0, _every, lambda state: 0)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def of_length(least: int, most: int | None) -> Pattern:
     def moves(count: int) -> Moves:
         return [] if count == most else _every(count + 1 if most or count < least else count)
@@ -208,7 +212,7 @@ def of_length(least: int, most: int | None) -> Pattern:
     return Pattern("text of the right length", 0, moves, lambda count: 0 if count >= least else None)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def listed(texts: frozenset[str], most_states: float = LIMITS.pattern_states) -> Pattern:
     def moves(rests: frozenset[str]) -> Moves:
         groups = defaultdict(set)
@@ -248,7 +252,7 @@ def product(
     return Pattern(description, (0, 0), moves, labels, **limit)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def both(left: Pattern, right: Pattern) -> Pattern:
     """With the labels of `left`."""
     if right is ANY_TEXT or left is right or (left is ANY_TEXT and right.labels == {0}):
@@ -257,26 +261,26 @@ def both(left: Pattern, right: Pattern) -> Pattern:
     return product(left, right, description, lambda ours, theirs: None if theirs is None else ours)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def but(left: Pattern, right: Pattern, **limit: float) -> Pattern:
     """With the labels of `left`."""
     description = f"{left.description}, but not {right.description}"
     return product(left, right, description, lambda ours, theirs: ours if theirs is None else None, **limit)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def either(left: Pattern, right: Pattern) -> Pattern:
     description = f"{left.description} or {right.description}"
     return product(left, right, description, lambda ours, theirs: theirs if ours is None else ours)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def classified(left: Pattern, right: Pattern, bit: int) -> Pattern:
     """`left`, with `bit` set in the label of each text that matches `right` too."""
     return product(left, right, "a key", lambda ours, theirs: ours if None in (ours, theirs) else ours | bit)
 
 
-@lru_cache(maxsize=256)
+@with_patterns
 def only(pattern: Pattern, labels: frozenset[int]) -> Pattern:
     def label(state: int) -> int | None:
         return pattern.label(state) if pattern.label(state) in labels else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..cache import Account, Cache, fingerprint
 from ..errors import LimitError, SchemaError
@@ -26,14 +26,12 @@ class Request(Struct):
     answer: Schema | None  # what a response format asks of the content
     names: Collection[str] = ()  # of all tools, those that may not be called too
     size: int = 0  # of those schemas, in bytes
-    relaxed: tuple[Relaxed, ...] = ()
+    relaxed: list[Relaxed] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        relaxed: list[Relaxed] = []
         for schema in self.schemas:
             self.size += schema.size
-            relaxed += schema.relaxed
-        self.relaxed = tuple(relaxed)
+            self.relaxed += schema.relaxed
 
     @property
     def schemas(self) -> list[Schema]:
@@ -62,8 +60,8 @@ def checked(schema: Any, tool: str | None = None) -> Schema:
     key = fingerprint((tool, schema))
     found = checked_tools.get(key)
     if found is None:
-        size = 2000 + _BYTES_PER_KEY_BYTE * len(key)
-        found = checked_tools.put(key, Schema(schema, tool, size), Account(size))
+        new = Schema(schema, tool, 2000 + _BYTES_PER_KEY_BYTE * len(key))
+        found = checked_tools.put(key, new, Account(new.size))
     return found
 
 

@@ -8,14 +8,13 @@ the text so far matches.
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import lru_cache
 from itertools import pairwise
 
 from ..limits import LIMITS
 from . import charsets, regex
 from .charsets import Ranges
 from .keywords import Hard, TooLarge
-from .pattern import Moves, Pattern, both, but, members
+from .pattern import Moves, Pattern, both, but, members, with_patterns
 from .regex import Anchor, Chain, Fork, Look, Repeat, Set, Tree
 
 _MATCH = 1
@@ -136,7 +135,7 @@ def _items(tree: Tree) -> list[Tree]:
     return [inner for item in tree.items for inner in _items(item)] if isinstance(tree, Chain) else [tree]
 
 
-@lru_cache(maxsize=1024)
+@with_patterns
 def compile_pattern(source: str, description: str = "") -> tuple[Pattern, int, int | None]:
     """The automaton, and bounds on the length: `^[a-z]{1,64}$` is counted outside the automaton."""
     if len(source) > 20 * LIMITS.pattern_states:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit, typeof, types  # type: ignore[attr-defined]
+from numba import njit, typeof, types
 from numba.extending import intrinsic
 
 BYTES, INTS, TABLE = typeof(b""), types.int32[::1], types.int32[:, ::1]
@@ -25,6 +25,9 @@ def _can_cache() -> bool:
 
 
 _CAN_CACHE = _can_cache()
+
+
+helper: Callable[[Any], Any] = njit  # for a function that only kernels call
 
 
 def kernel(signature: Any, is_checked: bool = False) -> Callable[[Any], Any]:

@@ -6,14 +6,14 @@ import struct
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types  # type: ignore[attr-defined]
+from numba import carray, types  # type: ignore[attr-defined]
 
-from .jit import BYTES, INTS, TABLE, kernel, pointer
+from .jit import BYTES, INTS, TABLE, helper, kernel, pointer
 
 _BANNED = np.float32(-np.inf)
 
 
-@njit
+@helper
 def _set_bits(row: Any, tokens: Any) -> None:
     for token in tokens:
         row[token >> 5] |= 1 << (token & 31)
@@ -50,7 +50,7 @@ OPEN_CODE = struct.pack("<iQ", -1, 0)
 SKIP_CODE = struct.pack("<iQ", -1, 1)  # Leaves the row as it is.
 
 
-@njit
+@helper
 def _fill(start: int, width: int, items: Any, index: int) -> int:
     """Writes the row at `start` by the code at `index`, and says where the next code begins."""
     row, size = carray(pointer(start), width), ~items[index]

@@ -81,7 +81,7 @@ class Masker:
         return rows
 
     def alone(self, position: Any) -> Mask | None:
-        """The mask of a single thread, if it is known that no token can leave its lexeme. So it is for half of all steps."""
+        """The mask of a single thread, if it is known that no token leaves its lexeme, as at half of all steps."""
         if type(position) is not Word or position.words.shared:
             split = self.splitter.root.splits.get(position)
             if split is None or split.exits or position.label is not None:
@@ -100,7 +100,7 @@ class Masker:
         words: list[bytes] = []
         self._visit([(self.splitter.root, threads)], splits, words)
         derived, is_complete = self.splitter.derived, can_end(threads)
-        if not splits or splits[0].stays is None or len(threads) > 1 or type(threads[0][0]) is Unlisted:
+        if not (splits and splits[0].stays is not None and self._loop(threads)):
             key = (self, is_complete, *splits)
             mask = derived.get(key) or self._combine(key, splits, is_complete, b"")
             return mask.plus(b"".join(words)) if words else mask, b""
@@ -181,9 +181,13 @@ class Masker:
         self.splitter.charge(300 + len(extras))
         return mask
 
+    def _loop(self, threads: Sequence[Thread]) -> Split | None:
+        """The split of a single thread's very position. A count or a declared key borrows one, and never stays."""
+        return self.splitter.root.splits.get(threads[0][0]) if len(threads) == 1 else None
+
     def stays(self, threads: Sequence[Thread]) -> bytes:
         """For each token, whether it leaves these threads as they are; or nothing, if few do."""
-        split = self.splitter.root.splits.get(threads[0][0]) if len(threads) == 1 else None
+        split = self._loop(threads)
         if split is None or split.stays is None:
             return b""
         table: bytes | None = self.splitter.derived.get((self, split))

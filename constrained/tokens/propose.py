@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
 from typing import Any
 
 from ..drafts.clues import Clues
@@ -47,6 +46,7 @@ def propose(masker: Masker, step: Step, past: list[Any], prompt: Prompt, count: 
 
 
 def _backwards(texts: list[bytes], past: list[Any]) -> Iterator[tuple[Any, bytes]]:
-    for item, before in pairwise(chain(reversed(past), [None])):
-        if type(item) is not Step:
-            yield before.threads() if type(before) is Step else None, texts[item]
+    for index in reversed(range(len(past))):
+        if type(past[index]) is not Step:
+            has_left = index and type(past[index - 1]) is Step
+            yield past[index - 1].threads() if has_left else None, texts[past[index]]

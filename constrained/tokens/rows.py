@@ -27,7 +27,7 @@ def as_array(bitmask: Any) -> Any:
 
 
 class Rows(dict[int, tuple[int, Any, Any]]):
-    """For each row: its address, the array that keeps that valid, and its memory if a mask's bytes fill that exactly."""
+    """For each row: its address, itself, and its memory if a mask's bytes fill that exactly."""
 
     __slots__ = ("_words", "bitmask")
 

@@ -49,6 +49,10 @@ class Scanner:
         self._facts = np.zeros((_ROWS, scans.FACTS), np.int64)
         self._queue = np.empty((len(trie.nodes) + 256, 4), np.int32)
 
+    def forget(self) -> None:
+        self._facts[: len(self._positions), scans.FILLED] = 0
+        self._rows, self._positions = {}, [None]
+
     def sweep(self, nodes: bytes, position: Position) -> tuple[Ints, int, list[Exit]]:
         """From `nodes`, the tokens that end inside the lexeme as a row of bits, and a bound on their number.
 
@@ -70,15 +74,14 @@ class Scanner:
 
     def _scan(self, nodes: bytes, position: Position, needs_ends: bool) -> int:
         if len(self._positions) > _ROWS // 2:
-            self._rows, self._positions = {}, [None]
-            self._facts[:, scans.FILLED] = 0
+            self.forget()
         trie, done, size = self._trie, 0, scans.begin(self._queue, nodes, self._row(position))
         while True:
             done, size = scans.scan(
                 trie.nodes, trie.below, self._table, self._facts, self._queue, done, size, needs_ends
             )
             if done == size:
-                return size
+                return int(size)
             if size + 256 > len(self._queue):
                 self._queue = np.vstack([self._queue, self._queue])
             else:
@@ -125,7 +128,7 @@ def _room(position: Spelled) -> tuple[int, int, int]:
 
 
 @lru_cache(maxsize=64)
-def _kinds(stops: bytes) -> list[tuple[int, int, int]]:
+def _kinds(stops: bytes) -> list[tuple[int, ...]]:
     """Each less `stops`, as a Pattern takes it, and as the two words of a set."""
     kinds = [sum(1 << byte for byte in kind if byte not in stops) for kind in _KINDS if stops.isascii()]
     sets = [(kind & ~(1 << 128) | scans.WIDE * (kind >> 128)).to_bytes(16, "little") for kind in kinds]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit, types  # type: ignore[attr-defined]
+from numba import types
 
-from .jit import BYTES, INTS, TABLE, kernel
+from .jit import BYTES, INTS, TABLE, helper, kernel
 
 _LONGS, _INT = types.int64[:, ::1], types.int64
 
@@ -15,8 +15,8 @@ DEAD = 0  # the table's row for no position
 NO_TOKEN = -1
 FIRST, LABEL, TOKEN = range(3)  # of a trie's node
 NODE, ROW, COUNT, TAKEN = range(4)  # of a visit in the queue. TAKEN is 0, or why its subtree is taken whole.
-# Of a row: how much of this is filled, whether it is between characters, its label, the set that leads back to it, and a
-# set of which ROOM characters can come next. A set is two words.
+# Of a row: how much of this is filled, whether it is between characters, its label, the set that leads back to it,
+# and a set of which ROOM characters can come next. A set is two words.
 FILLED, BOUNDARY, ENDING, LOOPS, _, LASTS, _, ROOM, FACTS = range(9)
 HAS_EDGES, HAS_ROOM = 1, 2
 _LARGE = 500  # tokens below a node, for which it pays to work out the room
@@ -26,7 +26,7 @@ ODD = 1  # one of those two bytes, or a token that is not whole UTF-8. No row ta
 WIDE = 2  # a character past ASCII
 
 
-@njit
+@helper
 def _bit(byte: int) -> int:
     return 1 if byte > 127 else byte if byte > 1 else 0
 
@@ -78,13 +78,13 @@ def begin(queue: Any, nodes: Any, row: int) -> int:
     return len(nodes) // 4
 
 
-@njit
+@helper
 def _has(facts: Any, row: int, byte: int) -> bool:
     bit = _bit(byte)
     return bool(facts[row, LASTS + (bit >> 6)] >> (bit & 63) & 1)
 
 
-@njit
+@helper
 def _is_within(below: Any, node: int, facts: Any, row: int, at: int) -> bool:
     return not (below[node, 0] & ~facts[row, at] or below[node, 1] & ~facts[row, at + 1])
 
@@ -124,7 +124,7 @@ def scan(
     return done, size
 
 
-@njit
+@helper
 def _places(spans: Any, queue: Any, index: int, starts: int) -> tuple[int, int]:
     """Where the tokens of a visit are in the trie's order. Those at a start ended before the lexeme began."""
     node = queue[index, NODE]

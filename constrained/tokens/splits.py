@@ -3,7 +3,7 @@
 A *frontier* is a set of trie nodes: the tokens still undecided after some lexemes. Splitting a
 frontier by a position gives tokens, and a smaller frontier for whatever follows the lexeme. A mask
 is a short chain of splits from the root. A split depends on no request, so all requests share it,
-and a new one mostly looks splits up. Only names, keys and enums are walked afresh, in Python.
+and a new one mostly looks splits up. Only names, keys and enums are walked afresh.
 
 When the splits outgrow their budget they are all dropped. A frontier in use stays valid.
 """
@@ -47,8 +47,9 @@ class Split:
 
     __slots__ = ("bits", "exits", "ids", "stays")
 
-    def __init__(self, ids: Ints, exits: Exits, bits: Ints | None = None, stays: Ints | None = None) -> None:
-        self.ids, self.exits, self.bits, self.stays = ids, exits, bits, stays
+    def __init__(self, ids: Ints, exits: Exits, bits: Ints | None = None) -> None:
+        self.ids, self.exits, self.bits = ids, exits, bits
+        self.stays: Ints | None = None
 
     @property
     def size(self) -> int:
@@ -86,6 +87,8 @@ class Splitter:
 
     def _reset(self) -> None:
         self.frontiers: dict[bytes, Frontier] = {}
+        with self._lock:
+            self._scanner.forget()
         self.size = 0
         self.derived: dict[Any, Any] = {}  # what the masks make of splits; it goes when they go
         self.root = self.frontiers[_ROOT] = Frontier(_ROOT)
@@ -123,10 +126,8 @@ class Splitter:
             return self.word_walker.walk(frontier, position, audible, words)
         if type(position) is Unlisted:
             # Any token that stays inside the key is fine. One that leaves it must not have spelled a declared key.
-            exits, declared = (
-                self.collect(frontier, position.inner, audible, splits, words),
-                position.declared,
-            )
+            declared = position.declared
+            exits = self.collect(frontier, position.inner, audible, splits, words)
             if exits and not self.is_far_from_end(declared):
                 for _, taken in self.collect(frontier, declared, audible, [], []):
                     exits = [(label, left) for label, end in exits if (left := self._less(end, taken)).nodes]
@@ -169,6 +170,10 @@ class Splitter:
         return frontier.less[taken]
 
     def split(self, frontier: Frontier, position: Position) -> Split:
+        language: Any = getattr(getattr(position, "inner", position), "language", None)
+        if hasattr(language, "nbytes") and language not in self.derived:  # Its splits keep a pattern alive.
+            self.charge(language.nbytes)
+            self.derived[language] = None
         if type(position) is Counted:
             return self._count(frontier, position)
         with self._lock:

@@ -101,7 +101,7 @@ class StepTable(Growing):
     def find_mask(self, step: Step) -> Mask:
         start, position = perf_counter(), step.position
         if position is None:
-            threads = step.several if step.state is None else step.state.entries()
+            threads: Any = step.several if step.state is None else step.state.entries()
         else:
             threads = ((position, step.state, None),)
         mask = None
@@ -146,7 +146,7 @@ class StepTable(Growing):
             if not (0 <= token < masker.size and (text := masker.texts[token])):
                 return None
             position, state, read = step.position, step.state, 0
-            if position is None and state and len(entries := state.opened or ()) == 1:
+            if position is None and state and (entries := state.opened) and len(entries) == 1:
                 position, state, _ = entries[0]
             if position is not None:
                 position, read = position.run(text, 0)

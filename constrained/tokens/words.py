@@ -12,13 +12,13 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba import carray, njit, types  # type: ignore[attr-defined]
+from numba import carray, types  # type: ignore[attr-defined]
 
 from ..automaton.positions import Word, first_character, word
 from ..automaton.spelling import BACKSLASH, spell
 from ..grammar.escapes import Escapes
 from ..grammar.ir import Words
-from .jit import BYTES, INTS, TABLE, kernel, pointer
+from .jit import BYTES, INTS, TABLE, helper, kernel, pointer
 from .scans import FIRST, LABEL, NO_TOKEN, TOKEN
 from .trie import Ints
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .splits import Exits, Frontier, Splitter
 
 _DONE = word(Words([b""]), 0, 1, 0, 0)
-# What a byte is to some words. A character that is _NUMBERED has no escape but its code, whose first digit is below 8.
+# What a byte is to some words. A character that is _NUMBERED has no escape but a code that begins with a decimal digit.
 _FOLLOWS, _RESERVED, _ESCAPABLE, _NUMBERED, _CODE_LETTER = (1 << bit for bit in range(5))
 
 
@@ -37,10 +37,10 @@ def _flags(escapes: Escapes | None, follow: bytes) -> bytes:
     if escapes:
         flags[[*escapes.reserved]] |= _RESERVED
         flags[[*range(0x80), *range(0xC0, 0x100)]] |= _ESCAPABLE
-        flags[[code for code in range(0x80) if chr(code) not in escapes.letters]] |= _NUMBERED * (
-            not escapes.outer
-        )
         flags[[*map(ord, escapes.codes)]] |= _CODE_LETTER
+    if escapes and not escapes.outer:
+        flags[[code for code in range(0x80) if chr(code) not in escapes.letters]] |= _NUMBERED
+        flags[0xC4:0xEA] |= _NUMBERED * ("x" not in escapes.codes)  # U+0100 to U+9FFF
     return flags.tobytes()
 
 
@@ -51,12 +51,12 @@ def _pack(words: Words) -> bytes:
     return packed
 
 
-@njit
+@helper
 def _children(nodes: Any, node: int) -> range:
     return range(nodes[node, FIRST], nodes[node + 1, FIRST])
 
 
-@njit
+@helper
 def _child(nodes: Any, node: int, byte: int) -> int:
     """Or the root, if there is none."""
     low, high = nodes[node, FIRST], nodes[node + 1, FIRST]
@@ -68,7 +68,7 @@ def _child(nodes: Any, node: int, byte: int) -> int:
     return 0
 
 
-@njit
+@helper
 def _add(out: Any, value: int) -> None:
     """The first item counts those in use, itself too. It counts on past the end."""
     if out[0] < len(out):
@@ -76,7 +76,14 @@ def _add(out: Any, value: int) -> None:
     out[0] += 1
 
 
-@njit
+@helper
+def _add_place(places: Any, index: int, offset: int, node: int) -> None:
+    _add(places, index)
+    _add(places, offset)
+    _add(places, node)
+
+
+@helper
 def _add_tokens(tokens: Any, token: int, twins: Any, audible: Any) -> None:
     while token != NO_TOKEN:
         if audible[token >> 5] >> (token & 31) & 1:
@@ -84,13 +91,13 @@ def _add_tokens(tokens: Any, token: int, twins: Any, audible: Any) -> None:
         token = twins[token] if len(twins) else NO_TOKEN
 
 
-@njit
+@helper
 def _goes_deeper(nodes: Any, flags: Any, backslash: int, byte: int) -> bool:
     """Whether a token might hold more of the escape of `byte` than a backslash and a letter. Few do."""
     for letter in _children(nodes, backslash):
         if flags[nodes[letter, LABEL]] & _CODE_LETTER:
             for digit in _children(nodes, letter):
-                if 0x30 <= nodes[digit, LABEL] < 0x38:
+                if 0x30 <= nodes[digit, LABEL] <= 0x39:
                     return True
     return not flags[byte] & _NUMBERED
 
@@ -116,20 +123,20 @@ def _spell_words(
     text, tokens, places = np.frombuffer(packed, np.uint8), out[0], out[1]
     starts, tokens[0], places[0] = carray(pointer(text.ctypes.data + 256), high + 1), 1, 1
     for origin in np.frombuffer(origins, np.int32):
-        twin = twin_stop = 0  # in the word before, whose tokens are listed as far as this one agrees with it
+        other = other_end = 0  # in the word before, whose tokens are listed as far as this one agrees with it
         for index in range(low, high):
             if index >> 3 < len(used) and used[index >> 3] >> (index & 7) & 1:
                 continue
             node, is_listed, begin = origin, True, starts[index]
             for at in range(begin + depth, starts[index + 1]):
                 byte = text[at]
-                is_listed, twin = is_listed and twin < twin_stop and text[twin] == byte, twin + 1
+                is_listed, other = is_listed and other < other_end and text[other] == byte, other + 1
                 is_due = text[byte] & _ESCAPABLE and not (is_listed and byte < 0x80)
                 if backslash := _child(nodes, node, BACKSLASH) if is_due else 0:
-                    _add_tokens(tokens, nodes[backslash, TOKEN], twins, audible)
+                    _add_tokens(tokens, NO_TOKEN if is_listed else nodes[backslash, TOKEN], twins, audible)
                     if _goes_deeper(nodes, text, backslash, byte):
-                        _add(places, index), _add(places, at - begin), _add(places, backslash)
-                    else:
+                        _add_place(places, index, at - begin, backslash)
+                    elif not is_listed:
                         for letter in _children(nodes, backslash):
                             if text[nodes[letter, LABEL]] & _CODE_LETTER:
                                 _add_tokens(tokens, nodes[letter, TOKEN], twins, audible)
@@ -141,18 +148,16 @@ def _spell_words(
             else:
                 for child in _children(nodes, node):
                     if text[nodes[child, LABEL]] & _FOLLOWS:
-                        _add(places, index), _add(places, starts[index + 1] - begin), _add(places, node)
+                        _add_place(places, index, starts[index + 1] - begin, node)
                         break
-            twin, twin_stop = begin + depth, starts[index + 1]
+            other, other_end = begin + depth, starts[index + 1]
 
 
 class WordWalker:
     def __init__(self, splitter: Splitter) -> None:
         self._splitter = splitter
         self._nodes, self._twins = splitter.trie.nodes, splitter.trie.twins
-        self._spare: list[
-            tuple[Ints, memoryview, memoryview]
-        ] = []  # for the kernel to write to, with its rows
+        self._spare: list[Any] = []  # Arrays to write to, with their rows. Each thread takes its own.
 
     def walk(
         self, frontier: Frontier, position: Word, audible: Ints, found: list[bytes], room: int = 1024
@@ -186,9 +191,10 @@ class WordWalker:
         return self._go_on(position, listed, audible, found) if listed else []
 
     def _go_on(self, position: Word, places: list[int], audible: Ints, found: list[bytes]) -> Exits:
-        words, exits = position.words, []
+        words = position.words
         if len(places) == 3 and places[1] == len(words.texts[places[0]]):
             return [(places[0], self._splitter.frontier(places[2:]))]
+        exits: list[tuple[int, Frontier]] = []
         ends: dict[int, list[int]] = {}
         escapes: dict[tuple[int, bytes, str], None] = {}
         for index, offset, node in zip(places[::3], places[1::3], places[2::3], strict=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from constrained.serving.payload import is_payload
 from constrained.serving.plan import is_enforced
 
 logger = init_logger("vllm.constrained")  # vLLM shows only the loggers under its own.
-_LOG = logging.getLogger("vllm.constrained")  # Only loggers under its own name reach vLLM's log.
 _ANY_OBJECT = {"type": "object"}
 
 
@@ -51,7 +49,7 @@ class Backend(StructuredOutputBackend):
 
     def compile_grammar(self, request_type: Any, grammar_spec: str, stop_token_ids: Any = None) -> Grammar:
         grammar, budget = compile_grammar(self._host, request_type, grammar_spec)
-        self._host.report(_LOG)
+        self._host.report(logger)
         return Grammar(self._host.budgeted(grammar.matcher(stop_token_ids or None), budget))
 
     def batch_bitmask(self, requests: dict[str, Any], ids: list[str], drafts: dict[str, list[int]]) -> Any:

@@ -55,9 +55,8 @@ def _wholes(low: int, high: int) -> Expression:
     shortest, longest = len(str(low)), len(str(high))
     if shortest == longest:
         return _same_length(str(low), str(high))
-    fewest = shortest - (
-        low in (0, 10 ** (shortest - 1))
-    )  # digits after the first, of the lengths that are whole
+    # The digits after the first, for the lengths of which every number is in range.
+    fewest = shortest - (low in (0, 10 ** (shortest - 1)))
     most = longest - 1 - (high != 10**longest - 1)
     return either(
         [
