@@ -45,6 +45,10 @@ def code_of(row: Any) -> bytes:
     return struct.pack("<iQ", ~len(row), address(row))
 
 
+def code_of_zeros(words: int) -> bytes:
+    return struct.pack("<iQ", ~words, 0)
+
+
 CODE_BYTES = 12
 OPEN_CODE = struct.pack("<iQ", -1, 0)
 SKIP_CODE = struct.pack("<iQ", -1, 1)  # Leaves the row as it is.
@@ -57,11 +61,11 @@ def _fill(start: int, width: int, items: Any, index: int) -> int:
     source = np.uint64(np.uint32(items[index + 1])) | np.uint64(items[index + 2]) << np.uint64(32)
     if size > width:
         raise ValueError("the rows are too short for the mask's vocabulary")
-    base = carray(pointer(source), size)
-    for word in range(size):
+    base, copied = carray(pointer(source), size), size if source else 0
+    for word in range(copied):
         row[word] = base[word]
     if size:
-        row[size:] = 0
+        row[copied:] = 0
     elif not source:
         row[:] = -1
     index = first = index + 3

@@ -14,11 +14,13 @@ from ..automaton.machine import Machine
 from ..automaton.positions import Unlisted, Word
 from ..automaton.states import STOP, State
 from ..automaton.walk import Thread, can_end
-from ..grammar.ir import Common
+from ..grammar.ir import ANY_BYTE, Common
+from ..grammar.text import WHITESPACE
 from ..schema.request import Request
 from . import kernels
 from .rows import Rows, aligned
-from .splits import Frontier, Split, Splitter, pack
+from .splits import Frontier, Split, Splitter, pack, unpack
+from .trie import Ints
 from .vocabulary import Vocabulary
 
 _FEW = 24  # A split with more tokens than this goes into the shared row.
@@ -71,7 +73,8 @@ class Masker:
         self.texts, self.size = vocabulary.texts, len(vocabulary.texts)
         self.silent = stops | banned  # never read as their bytes
         self._audible = ~pack(np.fromiter(self.silent, np.int32), splitter.words)
-        self._nothing = Mask.of(aligned(1, splitter.words)[0])
+        self._not_blank = splitter.trie.holders(ANY_BYTE.translate(None, WHITESPACE.encode()))
+        self._nothing = Mask(memoryview(bytes(4 * splitter.words)), kernels.code_of_zeros(splitter.words))
 
     def rows(self, bitmask: Any) -> Rows:
         """Servers fill one bitmask again and again, so its views are kept."""
@@ -163,7 +166,7 @@ class Masker:
         extras = array("i", sorted(few | self.stops if is_complete else few)).tobytes()
         folded, extras = (extras, b"") if is_dense else (b"", extras)
         row_key = (self, folded, *many)
-        if (shared := derived.get(row_key)) is None:
+        if (shared := derived.get(row_key) if many else self._nothing) is None:
             row = aligned(1, self.splitter.words)[0]
             for split in many:
                 kernels.set_bits(row, split.ids)
@@ -171,15 +174,22 @@ class Masker:
                     row |= split.bits
             row &= self._audible
             kernels.set_bits(row, np.frombuffer(folded, np.int32))
-            shared = new = Mask.of(row)
-            if not is_dense:  # Many places allow the same whitespace, or the same digits.
-                shared = derived.setdefault(sha256(row).digest(), new)
-            derived[row_key] = shared
-            self.splitter.charge(300 + row.nbytes * (shared is new))
+            derived[row_key] = shared = Mask.of(row) if is_dense else self._sparse(row)
+            self.splitter.charge(300 + row.nbytes * is_dense)
         mask: Mask = shared.plus(extras)
         derived[key] = mask
         self.splitter.charge(300 + len(extras))
         return mask
+
+    def _sparse(self, row: Ints) -> Mask:
+        """Many places allow the same digits, or the same whitespace and little else. Fewer rows stay in the caches."""
+        extras = unpack(row & self._not_blank, _FEW + 1)
+        if len(extras) <= _FEW:
+            row &= ~self._not_blank
+        new = Mask.of(row)
+        shared: Mask = self.splitter.derived.setdefault(sha256(row).digest(), new)
+        self.splitter.charge(row.nbytes * (shared is new))
+        return shared.plus(extras.tobytes()) if len(extras) <= _FEW else shared
 
     def _loop(self, threads: Sequence[Thread]) -> Split | None:
         """The split of a single thread's very position. A count or a declared key borrows one, and never stays."""

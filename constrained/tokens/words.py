@@ -102,6 +102,18 @@ def _goes_deeper(nodes: Any, flags: Any, backslash: int, byte: int) -> bool:
     return not flags[byte] & _NUMBERED
 
 
+@helper
+def _last_alike(text: Any, starts: Any, index: int, high: int, depth: int, last: int) -> int:
+    """The last word that has this one's bytes from `depth` to `last`. It looks near first, and then in longer strides."""
+    begin, stride = starts[index], 1
+    while stride:
+        is_alike = index + stride < high and starts[index + stride + 1] - starts[index + stride] > last
+        for offset in range(depth, last + 1 if is_alike else 0):
+            is_alike &= text[starts[index + stride] + offset] == text[begin + offset]
+        index, stride = (index + stride, 2 * stride) if is_alike else (index, stride // 2)
+    return index
+
+
 @kernel(types.void(TABLE, INTS, INTS, BYTES, BYTES, BYTES, *[types.int64] * 3, TABLE))
 def _spell_words(
     nodes: Any,
@@ -124,11 +136,12 @@ def _spell_words(
     starts, tokens[0], places[0] = carray(pointer(text.ctypes.data + 256), high + 1), 1, 1
     for origin in np.frombuffer(origins, np.int32):
         other = other_end = 0  # in the word before, whose tokens are listed as far as this one agrees with it
-        for index in range(low, high):
+        index = low - 1
+        while (index := index + 1) < high:
             if index >> 3 < len(used) and used[index >> 3] >> (index & 7) & 1:
                 continue
-            node, is_listed, begin = origin, True, starts[index]
-            for at in range(begin + depth, starts[index + 1]):
+            node, is_listed, begin, end = origin, True, starts[index], starts[index + 1]
+            for at in range(begin + depth, end):
                 byte = text[at]
                 is_listed, other = is_listed and other < other_end and text[other] == byte, other + 1
                 is_due = text[byte] & _ESCAPABLE and not (is_listed and byte < 0x80)
@@ -142,15 +155,18 @@ def _spell_words(
                                 _add_tokens(tokens, nodes[letter, TOKEN], twins, audible)
                 node = 0 if text[byte] & _RESERVED else _child(nodes, node, byte)
                 if not node:
+                    index = (
+                        _last_alike(text, starts, index, high, depth, at - begin) if byte < 0x80 else index
+                    )
                     break
                 if not is_listed:
                     _add_tokens(tokens, nodes[node, TOKEN], twins, audible)
             else:
                 for child in _children(nodes, node):
                     if text[nodes[child, LABEL]] & _FOLLOWS:
-                        _add_place(places, index, starts[index + 1] - begin, node)
+                        _add_place(places, index, end - begin, node)
                         break
-            other, other_end = begin + depth, starts[index + 1]
+            other, other_end = begin + depth, end
 
 
 class WordWalker:
