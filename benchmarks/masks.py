@@ -9,7 +9,8 @@ import gc
 import statistics
 import time
 from collections import defaultdict
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, product
 from typing import Any
 
 from tqdm import tqdm
@@ -22,24 +23,31 @@ from .workloads import MODEL, Job, agent_jobs, arguments, read_bfcl, small_jobs
 _BLOCK = 16  # New tool sets are run this many at a time, and then repeated.
 
 
+def _turns(engines: list[Engine], count: int, turn: int) -> Iterator[tuple[int, int, Engine]]:
+    """The use, the job and the engine of each run. An engine takes `turn` jobs in a row."""
+    for start in range(0, count, _BLOCK):
+        block = range(start, min(start + _BLOCK, count))
+        for use, first in product((0, 1), range(0, len(block), turn)):
+            for engine in in_turn(engines, block[first]):
+                yield from ((use, index, engine) for index in block[first : first + turn])
+
+
 def measure(
-    engines: list[Engine], jobs: list[Job], title: str
+    engines: list[Engine], jobs: list[Job], title: str, turn: int = 1
 ) -> tuple[list[dict[str, list[float]]], list[Job]]:
     """Milliseconds for each engine and job, new and then repeated; and the jobs, less any that an engine refuses."""
     times: dict[tuple[int, int, str], float] = {}
     refused = defaultdict(set)
-    blocks = [range(start, min(start + _BLOCK, len(jobs))) for start in range(0, len(jobs), _BLOCK)]
-    for use, index in tqdm([(use, index) for block in blocks for use in (0, 1) for index in block], title):
-        for engine in in_turn(engines, index):
-            prepared = engine.prepare(jobs[index].tools)
-            start = time.process_time()
-            try:
-                accepted = engine.run(prepared, jobs[index].replies[use])
-            except RuntimeError:  # xgrammar can't compile some schemas in some formats.
-                accepted = False
-            times[use, index, engine.name] = (time.process_time() - start) * 1000
-            if not accepted:
-                refused[engine.name].add(index)
+    for use, index, engine in tqdm(list(_turns(engines, len(jobs), turn)), title):
+        prepared = engine.prepare(jobs[index].tools)
+        start = time.process_time()
+        try:
+            accepted = engine.run(prepared, jobs[index].replies[use])
+        except RuntimeError:  # xgrammar can't compile some schemas in some formats.
+            accepted = False
+        times[use, index, engine.name] = (time.process_time() - start) * 1000
+        if not accepted:
+            refused[engine.name].add(index)
     kept = sorted(set(range(len(jobs))).difference(*refused.values()))
     tools = statistics.mean(len(jobs[index].tools) for index in kept)
     tokens = statistics.mean(len(jobs[index].replies[0]) for index in kept)
@@ -61,7 +69,16 @@ def report(times: dict[str, list[float]], title: str, target: float) -> None:
 
 
 def main() -> None:
-    options = arguments(__doc__, 400).parse_args()
+    parser = arguments(__doc__, 400)
+    parser.add_argument(
+        "--turn",
+        type=int,
+        choices=range(1, _BLOCK + 1),
+        default=1,
+        metavar="N",
+        help="requests that an engine takes in a row",
+    )
+    options = parser.parse_args()
     tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
     requests = read_bfcl(options.bfcl, options.seed)
     small = list(islice(small_jobs(requests, tokenizer), options.requests))
@@ -69,7 +86,7 @@ def main() -> None:
     for title, jobs, targets in ("a few tools", small, (3, 6)), ("agent", agent, (4, 12)):
         engines = all_engines(tokenizer)
         gc.collect()  # what start-up left. The collector stays on, and is timed with whoever sets it off.
-        results, _ = measure(engines, jobs, title)
+        results, _ = measure(engines, jobs, title, options.turn)
         for times, use, target in zip(results, ("new", "repeat"), targets, strict=True):
             report(times, use, target)
             record("library", f"{title}, {use}", {name: sum(values) for name, values in times.items()})

@@ -173,10 +173,10 @@ class Spelled(Pooled):
 
     def _find_stops(self) -> bytes:
         """For each byte 1, or 0 if it is of a character that leads back here."""
-        is_loop = self in self.edges().values()
-        self._stops = (
-            bytes([*self._leaves(), *[not self.loops_past_ascii()] * 128]) if is_loop else b"\1" * 256
-        )
+        if self in self.edges().values():
+            self._stops = bytes(self._leaves() + [not self.loops_past_ascii()] * 128)
+        else:
+            self._stops = b"\1" * 256
         return self._stops
 
     def loops_past_ascii(self) -> bool:

@@ -91,9 +91,8 @@ class Masker:
                 return None
             return self.splitter.derived.get((self, False, split))
         words: list[bytes] = []
-        if position.label is not None or self.splitter.word_walker.walk(
-            self.splitter.root, position, self._audible, words
-        ):
+        walk = self.splitter.word_walker.walk
+        if position.label is not None or walk(self.splitter.root, position, self._audible, words):
             return None
         return self._nothing.plus(b"".join(words))
 
@@ -139,12 +138,11 @@ class Masker:
                         todo.append((after, state.opened or state.owner.open(state)))
 
     def after_any_key(self, key: Any, rest: State) -> State:
-        """No token gets from one key to the end of the next, so one state will do for all keys of an open object."""
+        """Where no token can end a declared key that it begins, one state will do for all keys of an open object."""
         declared = key.declared
-        is_moot = (
-            type(declared) is Word and declared.words.is_covered and self.splitter.ends_apart(declared.words)
-        )
-        return rest.owner.alike(rest) if is_moot else rest
+        if type(declared) is Word and declared.words.is_covered and self.splitter.ends_apart(declared.words):
+            return rest.owner.alike(rest)
+        return rest
 
     def _split_rule(self, frontier: Frontier, rule: Common) -> Split:
         machine, splits = Machine(Request({}, False, False, None), rule), list[Split]()
@@ -187,7 +185,7 @@ class Masker:
         if len(extras) <= _FEW:
             row &= ~self._not_blank
         new = Mask.of(row)
-        shared: Mask = self.splitter.derived.setdefault(sha256(row).digest(), new)
+        shared: Mask = self.splitter.derived.setdefault(sha256(row.data).digest(), new)
         self.splitter.charge(row.nbytes * (shared is new))
         return shared.plus(extras.tobytes()) if len(extras) <= _FEW else shared
 

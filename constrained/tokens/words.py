@@ -104,7 +104,7 @@ def _goes_deeper(nodes: Any, flags: Any, backslash: int, byte: int) -> bool:
 
 @helper
 def _last_alike(text: Any, starts: Any, index: int, high: int, depth: int, last: int) -> int:
-    """The last word that has this one's bytes from `depth` to `last`. It looks near first, and then in longer strides."""
+    """The last word that has this one's bytes from `depth` to `last`. It looks in growing strides."""
     begin, stride = starts[index], 1
     while stride:
         is_alike = index + stride < high and starts[index + stride + 1] - starts[index + stride] > last
