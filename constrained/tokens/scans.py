@@ -100,9 +100,8 @@ def scan(
     while done < size:
         node, row = queue[done, NODE], queue[done, ROW]
         if nodes[node, FIRST] < nodes[node + 1, FIRST] and not queue[done, TAKEN]:
-            if facts[row, FILLED] < (HAS_ROOM if below[node, 3] > _LARGE else HAS_EDGES) or size + 256 > len(
-                queue
-            ):
+            needed = HAS_ROOM if below[node, 3] > _LARGE else HAS_EDGES
+            if facts[row, FILLED] < needed or size + 256 > len(queue):
                 break
             if _is_within(below, node, facts, row, LOOPS):
                 queue[done, TAKEN] = LOOPS
@@ -112,10 +111,8 @@ def scan(
                     byte = nodes[child, LABEL]
                     target = table[row, byte]
                     if target != DEAD:
-                        lasts = below[child, 2] < room if room else False
-                        lasts = (
-                            lasts and _has(facts, row, byte) and _is_within(below, child, facts, row, LASTS)
-                        )
+                        lasts = room > 0 and below[child, 2] < room and _has(facts, row, byte)
+                        lasts = lasts and _is_within(below, child, facts, row, LASTS)
                         lasts = lasts and not (target == row and _is_within(below, child, facts, row, LOOPS))
                         queue[size, NODE], queue[size, ROW] = child, target
                         queue[size, COUNT], queue[size, TAKEN] = count, LASTS if lasts else 0
