@@ -18,7 +18,7 @@ from constrained.schema.keywords import KEYWORDS
 from constrained.schema.normalize import Normalizer
 
 from . import replies, schemas
-from .support import stream, tool
+from .support import admits, stream, tool
 
 
 def takes(spec, text):
@@ -384,3 +384,9 @@ def test_the_short_cut_for_flat_tools_gives_what_the_normalizer_does(monkeypatch
     for module in "normalize", "containers":
         monkeypatch.setattr(f"constrained.schema.{module}.flat_value", lambda schema: None)
     assert quick == outline(Normalizer(schema, "f").run())
+
+
+@pytest.mark.parametrize(("text", "is_valid"), [('"a"', True), ("null", True), ('"b"', False), ("1", False)])
+def test_a_nullable_const_admits_itself_and_null_alone(compiler, text, is_valid):
+    grammar = compiler.compile_json_schema({"const": "a", "nullable": True})
+    assert admits(grammar, text.encode()) == is_valid

@@ -18,8 +18,8 @@ from typing import Any
 from ..errors import LimitError, SchemaError
 from ..limits import LIMITS
 from . import containers, scalars
-from .alternatives import COMBINATORS, Alternative, Exclusion, Expander, cycle_error
-from .dialect import Part, standard
+from .alternatives import Alternative, Exclusion, Expander, cycle_error
+from .dialect import Part
 from .difference import Difference, Rivals
 from .flat import flat_value
 from .keywords import ACTIVE, KEYWORDS, Hard, Relaxed, TooLarge
@@ -219,9 +219,6 @@ class Normalizer:
     # Shapes.
 
     def _read(self, parts: list[Part], is_arguments: bool = False) -> list[Shape]:
-        if len(parts) == 1 and type(schema := parts[0].schema) is dict and COMBINATORS.isdisjoint(schema):
-            self.spend(2, pointer := parts[0].pointer)
-            return self._shapes(Alternative((Part(standard(schema, pointer), pointer),)), is_arguments)
         found, expander = [Alternative()], Expander(self, self._is_possible)
         for part in parts:
             found = expander.expand(found, part)
