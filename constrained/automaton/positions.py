@@ -131,10 +131,7 @@ class Counted(NamedTuple):
     def within(self, horizon: int) -> Position:
         """A position that the next `horizon` bytes can't tell from this one. Long strings share a few."""
         inner, least, most = self[:3]
-        boundary = inner
-        while isinstance(boundary, Partial):
-            boundary = boundary.targets()[0]
-        reach = boundary.language.reach(least)
+        reach = language_of(inner).reach(least)
         if most is not None and most >= max(least, horizon) + reach:
             most = None
         if most is None:
@@ -229,6 +226,17 @@ def along(parts: tuple[Words | Chars, ...], places: Iterable[tuple[int, Any]]) -
             todo.append((index + 1, start(parts[index + 1]) if index + 1 < len(parts) else None))
     found: Along = POOL.get(_new_along, parts, tuple(sorted(kept, key=lambda place: place[0])))
     return found
+
+
+def between_characters(position: Any) -> Any:
+    """The position between characters that stands for this one, if it is in a language."""
+    while type(position) in (Counted, Unlisted, Partial):
+        position = position.targets()[0] if type(position) is Partial else position.inner
+    return position
+
+
+def language_of(position: Any) -> Any:
+    return getattr(between_characters(position), "language", None)
 
 
 def start(terminal: Terminal) -> Any:

@@ -166,7 +166,7 @@ class Spelled(Pooled):
             size = piece.translate(stops).find(1)
             if size >= 0:
                 piece = piece[:size]
-            size = len(piece) if piece.isascii() else _whole_characters(piece)
+            size = len(piece) if piece.isascii() else whole_characters(piece)
             index += size
             if size < WINDOW:
                 return index
@@ -188,7 +188,7 @@ class Spelled(Pooled):
         return bool(self.language.fits(self.state, least, most))
 
 
-def _whole_characters(data: bytes) -> int:
+def whole_characters(data: bytes) -> int:
     """How many bytes at the start are valid UTF-8."""
     try:
         return utf_8_decode(data, "strict", False)[1]

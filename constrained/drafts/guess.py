@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-from ..automaton.positions import Along, Counted, Unlisted, Word, start
-from ..automaton.spelling import BACKSLASH, Partial, Spelled
+from ..automaton.positions import Along, Word, between_characters, language_of, start
+from ..automaton.spelling import BACKSLASH, Spelled
 from ..automaton.states import STOP, Entry
 from ..automaton.walk import Thread, ahead, walk
 from ..grammar.ir import Mark
@@ -56,20 +56,9 @@ def is_in_text(threads: Sequence[Thread]) -> bool:
     """Whether the next byte could belong to a string, a number or prose."""
     for position, rest, _ in ahead(threads):
         for inner in [place[1] for place in position.places] if type(position) is Along else [position]:
-            if not (rest.shadow or isinstance(_language(inner), Blank | None)):
+            if not (rest.shadow or isinstance(language_of(inner), Blank | None)):
                 return True
     return False
-
-
-def _spelled(position: Any) -> Any:
-    """The position between characters that stands for this one, if it is in a language."""
-    while type(position) in (Counted, Unlisted, Partial):
-        position = position.targets()[0] if type(position) is Partial else position.inner
-    return position
-
-
-def _language(position: Any) -> Any:
-    return getattr(_spelled(position), "language", None)
 
 
 def _closer(language: Any) -> bytes:
@@ -81,14 +70,14 @@ def likeliest(threads: Sequence[Thread], begun: bytes, reply: bytearray) -> list
     real: list[Entry] = [(position, rest, b"") for position, rest, _ in threads if not rest.shadow]
     if len(real) > 1 and not begun.strip() and (chosen := route(real, reply, bool(begun))):
         return [chosen]
-    closers = (_closer(_language(position)) for position, _, _ in threads)
+    closers = (_closer(language_of(position)) for position, _, _ in threads)
     is_long = len(begun) > SHORT and not any(closer and closer in begun for closer in closers)
 
     def rank(position: Any) -> int:
         index, first = position.places[0] if type(position) is Along else (0, position)
         if is_long and index == 0 and type(first) is Word and first.words.shared and first.depth < 2:
             return 4
-        return _RANKS.get(type(_language(position)), 0)
+        return _RANKS.get(type(language_of(position)), 0)
 
     ranks = [rank(entry[0]) for entry in real]
     return [entry for entry, value in zip(real, ranks, strict=True) if value == min(ranks)]
@@ -115,7 +104,7 @@ def _write(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
 
 
 def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | None:
-    reply, language = clues.reply, _language(position)
+    reply, language = clues.reply, language_of(position)
     position, forced = _forced(position, goal - len(reply))
     reply += forced
     begun += forced
@@ -123,12 +112,12 @@ def _write_text(position: Any, begun: bytes, clues: Clues, goal: int) -> int | N
         return None
     if isinstance(language, Numbers):
         text, ends = clues.number(begun.lstrip()), True
-    elif isinstance(language, Pattern) and not _spelled(position).escapes:
+    elif isinstance(language, Pattern) and not between_characters(position).escapes:
         text, ends = b"0" * (position.label is None), True  # A @match mostly counts calls.
     elif isinstance(language, FreeText):
         text, ends = clues.passage(begun, None), not begun.strip()
     else:
-        text, ends = clues.string(begun.removeprefix(b"\n"), _spelled(position).escapes)
+        text, ends = clues.string(begun.removeprefix(b"\n"), between_characters(position).escapes)
         if (closer := _closer(language)) and closer in text:
             text, ends = text.partition(closer)[0], True
     for byte in text:

@@ -417,7 +417,7 @@ def choice(options: Iterable[Term]) -> Term:
 
 
 def span(mark: Mark, term: Term) -> Term:
-    return NEVER if term is NEVER else Then(mark, Mark.END if term is EMPTY else Then(term, Mark.END))
+    return sequence(mark, term, Mark.END)
 
 
 def words(texts: Iterable[str], escapes: Escapes | None = None, follow: bytes = ANY_BYTE) -> Words:

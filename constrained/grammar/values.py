@@ -75,6 +75,9 @@ class _Quotes:
     def key(self, pattern: Pattern) -> Chars:
         return self.any_text if pattern is ANY_TEXT else _string(String(pattern), self.escapes)
 
+    def syntax(self, value: Callable[[Node, str | None], Term], known: dict[Any, Words]) -> Syntax:
+        return Syntax(self.key, self.first_key, self.next_key, value, known)
+
 
 class _Spot:
     """A place for a value: after the punctuation `lead`, which joins the value's first stretch."""
@@ -141,8 +144,7 @@ class Values:
         if isinstance(shape, Object):
             syntaxes = []
             for index, kind in enumerate(signs.quotes):
-                value = partial(self._node, signs.after_key[index])
-                syntaxes.append(Syntax(kind.key, kind.first_key, kind.next_key, value, self._keys[index]))
+                syntaxes.append(kind.syntax(partial(self._node, signs.after_key[index]), self._keys[index]))
             return Then(signs.open_object, Then(_record(shape, syntaxes), signs.close_object))
         if isinstance(shape, Array):
             item = partial(self._node, signs.item)
@@ -168,10 +170,7 @@ class Values:
         signs, kinds = self._signs, shape.items.shapes
         if all(isinstance(kind, Strings) for kind in kinds):
             texts = sorted({text for kind in kinds if isinstance(kind, Strings) for text in kind.values})
-            syntaxes = [
-                Syntax(kind.key, kind.first_key, kind.next_key, partial(_just, kind.quote), {})
-                for kind in signs.quotes
-            ]
+            syntaxes = [kind.syntax(partial(_just, kind.quote), {}) for kind in signs.quotes]
         elif signs.is_python:
             return items_of(shape, partial(self._node, signs.item), signs.comma)
         else:

@@ -50,21 +50,17 @@ class Pattern:
         most_states: float = LIMITS.pattern_states,
     ) -> None:
         self.description = description
-        self._onward: dict[
-            int, dict[int, tuple[int, ...]]
-        ] = {}  # where a kind leads, if a state reads all of it
+        self._onward: dict[int, dict[int, tuple[int, ...]]] = {}  # `_targets`, by kind and state
         states, numbers, self.size = [start], {start: 0}, 0  # The size is about the work that it took.
         self._table: list[Sequence[Move]] = []
         for state in states:
             row: list[Move] = []
-            end = last = _DEAD
-            for low, high, target in (found := moves(state)):
+            for low, high, target in moves(state):
                 if (index := numbers.setdefault(target, len(states))) == len(states):
                     states.append(target)
-                row.append((row.pop()[0] if index == last and low == end else low, high, index))
-                end, last = high + 1, index
-            self._table.append(tuple(row))
-            self.size += len(found) + 4
+                row.append((low, high, index))
+            self._table.append(tuple(charsets.join(row)))
+            self.size += len(row) + 4
             if len(states) > most_states:
                 raise TooLarge("its automaton has too many states")
         self._labels = tuple(map(label, states))

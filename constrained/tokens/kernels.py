@@ -36,7 +36,7 @@ def unpack(bits: Any, found: Any) -> int:
 
 @kernel(types.uint64(INTS))
 def address(row: Any) -> Any:
-    """Twenty times as fast as in Python."""
+    """Faster than the same in Python."""
     return row.ctypes.data
 
 

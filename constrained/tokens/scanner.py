@@ -24,9 +24,8 @@ _ROWS = 8192  # The table is emptied when it has half of these, and grows only f
 _PRINTABLE = bytes(range(0x20, 0x80))
 _KINDS = (_PRINTABLE + b"\x80", _PRINTABLE, string.ascii_letters.encode(), string.ascii_lowercase.encode())
 
-Exit = tuple[
-    int, int, int
-]  # a node where a token can leave the lexeme, the label there, and the characters begun
+# A node where a token can leave the lexeme, the label there, and the characters begun.
+Exit = tuple[int, int, int]
 
 
 class Groups(NamedTuple):

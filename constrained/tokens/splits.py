@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..automaton.positions import Along, Counted, Unlisted, Word
+from ..automaton.positions import Along, Counted, Unlisted, Word, language_of
 from ..automaton.spelling import Position, Spelled
 from ..counters import Counters
 from ..grammar.ir import Words
@@ -170,7 +170,7 @@ class Splitter:
         return frontier.less[taken]
 
     def split(self, frontier: Frontier, position: Position) -> Split:
-        language: Any = getattr(getattr(position, "inner", position), "language", None)
+        language = language_of(position)
         if hasattr(language, "nbytes") and language not in self.derived:  # Its splits keep a pattern alive.
             self.charge(language.nbytes)
             self.derived[language] = None

@@ -5,14 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from ..automaton.spelling import whole_characters
 from . import kernels, scans
 from .scans import FIRST, LABEL, NO_TOKEN, TOKEN
 
 Ints = NDArray[np.int32]
-
-
-def _is_text(token: bytes) -> bool:
-    return token.isascii() or token.decode(errors="ignore").encode() == token
 
 
 class Trie:
@@ -47,12 +44,10 @@ class Trie:
         self._parents, labels = np.divmod(np.concatenate(edges), 256)
         self.labels = labels.astype(np.uint8)
         self.nodes: Ints = np.full((size + 1, 3), NO_TOKEN, np.int32)
-        self.nodes[:, FIRST], self.nodes[:size, LABEL] = (
-            np.searchsorted(self._parents, np.arange(size + 1)),
-            labels,
-        )
+        self.nodes[:, FIRST] = np.searchsorted(self._parents, np.arange(size + 1))
+        self.nodes[:size, LABEL] = labels
         self.spans, self.below = np.empty((size, 4), np.int32), np.zeros((size, 4), np.int64)
-        self.below[nodes[[index for index, text in enumerate(texts) if not _is_text(text)]], 0] = scans.ODD
+        self.below[nodes[[whole_characters(text) < len(text) for text in texts]], 0] = scans.ODD
         counts = np.bincount(nodes, minlength=size).astype(np.int32)
         scans.summarise(self._parents, self.nodes, counts, self.spans, self.below)
         self.order: Ints = np.argsort(self.spans[nodes, 0], kind="stable").astype(np.int32)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from ..automaton.positions import Along, Word
+from ..automaton.positions import Along, Word, language_of
 from ..automaton.spelling import BACKSLASH
 from ..automaton.walk import ahead, walk
 from ..grammar.numbers import Numbers
@@ -52,7 +52,7 @@ def _explore(table: StepTable) -> None:
         table.masker.stays(threads)
         for position, rest, _ in ahead(threads):
             for index, inner in position.places if type(position) is Along else [(0, position)]:
-                lexeme, language = (rest, index, getattr(position, "parts", None)), _language(inner)
+                lexeme, language = (rest, index, getattr(position, "parts", None)), language_of(inner)
                 for target, byte in _ways(inner).items() if inner and not rest.shadow else ():
                     room = _POSITIONS.get(type(language), 3)
                     if (target, lexeme) not in seen and (type(inner) is Word or visits[lexeme] < room):
@@ -61,13 +61,9 @@ def _explore(table: StepTable) -> None:
                         steps.append(table.step(walk(threads, bytes((byte,)))[0]))
 
 
-def _language(position: Any) -> Any:
-    return getattr(getattr(position, "inner", position), "language", None)
-
-
 def _ways(position: Any) -> dict[Any, int]:
     """A byte for each next position. Words and formats go unescaped, numbers without an exponent, and all in ASCII."""
-    language = _language(position)
+    language = language_of(position)
     skipped = b"eE" if isinstance(language, Numbers) else b""
     is_word = type(position) is Word
     is_format = isinstance(language, Pattern) and language is not ANY_TEXT

@@ -139,7 +139,7 @@ _set_fields, _set_given, _set_extra, _set_private = (
 
 
 def _maker(model: Any) -> Callable[[dict[str, Any]], Any]:
-    """Makes a pydantic model as `model_construct` does, in a fifth of the time. Validating costs more than parsing."""
+    """Makes a pydantic model as `model_construct` does, but faster. Validating costs more than parsing."""
     blank, new = model.model_construct(), object.__new__
     defaults, has_extra = vars(blank), blank.__pydantic_extra__ is not None
 
